@@ -1,0 +1,76 @@
+"""Reruns the poster's experiments, then draws their figures and writes their tables."""
+
+import argparse
+from collections.abc import Iterator
+
+from benchmarks.runner import Run, load, run_missing
+
+# Label, which is also the preset's name -> zoo name
+METHODS = {
+    "ae": "actor_expert",
+    "ae_plus": "actor_expert",
+    "naf": "naf",
+    "picnn": "picnn",
+    "wire_fitting": "wire_fitting",
+    "qt_opt": "qt_opt",
+    "ddpg": "ddpg",
+}
+EXPLORATIONS = {"poster": {}, "matched": {"callback": "benchmarks.exploration.UniformExploration"}}
+RATES = (1e-2, 1e-3, 1e-4)
+SWEEP_SEEDS = range(100, 105)
+BANDIT_SEEDS = range(30)
+
+
+def bandit_runs(label: str, exploration: str, rate: float, seeds: range) -> list[Run]:
+    algo = METHODS[label]
+    rates = {"qf_learning_rate": rate, "learning_rate": rate / 10} if algo == "actor_expert" else {"learning_rate": rate}
+    return [
+        Run(
+            f"poster/bandit_{exploration}",
+            f"{label}_{rate:g}",
+            algo,
+            "BimodalBandit-v0",
+            seed,
+            steps=750,
+            conf=f"hyperparams/poster/{label}.yml",
+            params=rates | EXPLORATIONS[exploration] | {"buffer_size": 750} | ({} if algo == "ddpg" else {"compile": True}),
+            n_evaluations=150,
+            n_eval_episodes=1,
+        )
+        for seed in seeds
+    ]
+
+
+def best_rate(label: str, exploration: str) -> float:
+    """The rate with the best mean return over the last third of the sweep's runs."""
+
+    def score(rate: float) -> float:
+        return load(bandit_runs(label, exploration, rate, SWEEP_SEEDS))["returns"].map(lambda curve: sum(curve[-50:])).mean()
+
+    return max(RATES, key=score)
+
+
+def domain_runs(label: str, full: bool) -> Iterator[Run]:
+    for env in ("Pendulum-v1", "LunarLanderContinuous-v3", "HalfCheetah-v5", "Hopper-v5"):
+        steps, n_seeds = (15_000, 5) if env == "Pendulum-v1" else (1_000_000 if full else 50_000, 3)
+        for seed in range(10 if full else n_seeds):
+            conf = f"hyperparams/poster/{label}.yml"
+            yield Run("poster/domains", label, METHODS[label], env, seed, steps, conf, n_eval_episodes=5)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS), help="none: only draw")
+    parser.add_argument("--full", action="store_true", help="the poster's budget: 1M steps and 10 seeds")
+    args = parser.parse_args()
+    for label in args.methods:
+        for exploration in EXPLORATIONS:
+            sweep = [run for rate in RATES for run in bandit_runs(label, exploration, rate, SWEEP_SEEDS)]
+            run_missing(sweep)
+            if len(load(sweep)) == len(sweep):  # Otherwise the process that finishes the sweep goes on from it
+                run_missing(bandit_runs(label, exploration, best_rate(label, exploration), BANDIT_SEEDS))
+        run_missing(domain_runs(label, args.full))
+
+
+if __name__ == "__main__":
+    main()

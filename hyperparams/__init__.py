@@ -1,0 +1,1 @@
+"""The zoo's hyperparameter files. They install as ``sb3_actor_expert.hyperparams``."""

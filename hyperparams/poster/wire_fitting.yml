@@ -1,0 +1,18 @@
+# The poster's Wire-Fitting: --algo wire_fitting.
+default:
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
+  learning_starts: 32
+  uniform_steps: 0
+  batch_size: 32
+  tau: 0.01
+  target_policy_noise: 0
+  learning_rate: !!float 1e-3
+  callback: sb3_actor_expert.common.noise.OrnsteinUhlenbeckExploration
+  policy_kwargs:
+    net_arch: [200, 200]
+    n_wires: 100
+    layer_norm: false
+    exploration_std: 0
+    normalize_observations: false
+    normalize_values: false

@@ -1,0 +1,105 @@
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_actor_expert.actor_expert.actor import Actor
+from sb3_actor_expert.common.arguments import check_bool, check_widths
+from sb3_actor_expert.common.expert import Expert
+from sb3_actor_expert.common.policies import QPolicy
+
+
+class ActorExpertPolicy(QPolicy):
+    """
+    Holds the :class:`Actor` as ``actor``, and the :class:`Expert` as ``critic`` and ``critic_target``.
+
+    It takes the arguments of :class:`QPolicy`, where ``net_arch`` may also be ``dict(pi=[...], qf=[...])``, and these:
+
+    :param n_components: Number of Gaussians in the Actor's mixture
+    :param min_std: Lower bound on their standard deviations, for actions scaled to [-1, 1]
+    :param max_std: Upper bound on their standard deviations
+    :param layer_norm: Whether the Actor's hidden layers have layer norm
+    :param average_actor: Whether deterministic actions come from a running average of the Actor's weights
+    :param n_critics: Number of Expert networks. Their minimum is the value.
+    :param n_bins: Number of bins of the Expert's categorical loss, or None for the squared loss
+    :param batch_norm: Whether the Expert's hidden layers have batch norm and weight rows of unit length
+    :param share_features_extractor: Whether the Actor and the Expert share one features extractor, which both then train
+    """
+
+    actor: Actor
+    critic: Expert
+
+    def __init__(
+        self,
+        *args: Any,
+        n_components: int = 2,
+        min_std: float = 0.1,
+        max_std: float = 1.0,
+        layer_norm: bool = True,
+        average_actor: bool = True,
+        n_critics: int = 2,
+        n_bins: int | None = 51,
+        batch_norm: bool = True,
+        share_features_extractor: bool = False,
+        **kwargs: Any,
+    ):
+        self.n_components = n_components
+        self.min_std = min_std
+        self.max_std = max_std
+        self.layer_norm = layer_norm
+        self.average_actor = average_actor
+        self.n_critics = n_critics
+        self.n_bins = n_bins
+        self.batch_norm = batch_norm
+        self.share_features_extractor = check_bool("share_features_extractor", share_features_extractor)
+        super().__init__(*args, **kwargs)
+
+    def _build(self, learning_rate: float) -> None:
+        super()._build(learning_rate)
+        self.actor = Actor(
+            self.observation_space,
+            self.action_space,
+            self.critic.normalizer,
+            self.critic.features_extractor if self.share_features_extractor else self.make_features_extractor(),
+            self.normalize_images,
+            self._widths("pi"),
+            self.activation_fn,
+            self.n_components,
+            self.min_std,
+            self.max_std,
+            self.layer_norm,
+            self.average_actor,
+        )
+        self.actor.optimizer = self._make_optimizer(self.actor, learning_rate)
+
+    def _widths(self, network: str) -> list[int]:
+        if not isinstance(self.net_arch, dict):
+            return super()._widths(network)
+        if set(self.net_arch) != {"pi", "qf"}:
+            raise ValueError(f"As a dict, `net_arch` must have exactly the keys 'pi' and 'qf', not {list(self.net_arch)}")
+        return check_widths("net_arch", self.net_arch[network])
+
+    def make_critic(self, **kwargs: Any) -> Expert:
+        return Expert(n_critics=self.n_critics, n_bins=self.n_bins, batch_norm=self.batch_norm, **kwargs)
+
+    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
+        return self.actor.max_action(next_obs)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        return self.actor.forward(observation, deterministic)
+
+
+MlpPolicy = ActorExpertPolicy
+
+
+class CnnPolicy(ActorExpertPolicy):
+    """The policy for images."""
+
+    default_features_extractor = NatureCNN
+
+
+class MultiInputPolicy(ActorExpertPolicy):
+    """The policy for Dict observations."""
+
+    default_features_extractor = CombinedExtractor

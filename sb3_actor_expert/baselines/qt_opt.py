@@ -1,0 +1,109 @@
+from typing import Any, ClassVar
+
+import torch as th
+from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_actor_expert.common.algorithm import ContinuousQLearning
+from sb3_actor_expert.common.arguments import check_candidates_fit, check_int
+from sb3_actor_expert.common.elites import QFunction, select_elites
+from sb3_actor_expert.common.expert import Expert
+from sb3_actor_expert.common.policies import GreedyPolicy
+
+
+def cross_entropy_search(q: QFunction, noise: th.Tensor, n_states: int, n_elites: int) -> tuple[th.Tensor, th.Tensor]:
+    """
+    Maximize ``q`` over [-1, 1] in every state at once. The first round is uniform, and each later one is Gaussian.
+
+    :param noise: Standard normal draws (rounds, samples, 1 or states, action dimensions)
+    :return: The mean and the standard deviation of the last round's elites
+    """
+
+    def fit_elites(samples: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        _, elites = select_elites(q(samples), samples, n_elites)
+        return elites.mean(dim=0), elites.std(dim=0, correction=0)
+
+    mean, std = fit_elites(th.erf(noise[0] / 2**0.5).expand(-1, n_states, -1))
+    for draws in noise[1:]:
+        mean, std = fit_elites((mean + std * draws).clamp(-1, 1))
+    return mean, std
+
+
+class QTOptPolicy(GreedyPolicy):
+    """
+    It takes the arguments of :class:`GreedyPolicy`, and these:
+
+    :param n_rounds: Rounds of each search
+    :param n_samples: Actions tried in each round
+    :param n_elites: How many of them the next round's Gaussian is fitted to
+    :param n_critics: Number of Q networks. Their minimum is the value.
+    :param n_bins: Number of bins of the categorical loss, or None for the squared loss
+    :param batch_norm: Whether hidden layers have batch norm and weight rows of unit length
+    """
+
+    critic: Expert
+    fixed_noise: th.Tensor
+
+    def __init__(
+        self,
+        *args: Any,
+        n_rounds: int = 2,
+        n_samples: int = 24,
+        n_elites: int = 4,
+        n_critics: int = 1,
+        n_bins: int | None = 51,
+        batch_norm: bool = True,
+        **kwargs: Any,
+    ):
+        self.n_rounds = check_int("n_rounds", n_rounds)
+        self.n_elites = check_int("n_elites", n_elites)
+        self.n_samples = check_int("n_samples", n_samples, low=self.n_elites + 1)
+        self.n_critics = n_critics
+        self.n_bins = n_bins
+        self.batch_norm = batch_norm
+        super().__init__(*args, **kwargs)
+        self.check_batch_size(1)
+        # Deterministic actions always search with these draws, so they repeat and leave the global generator alone
+        self.register_buffer("fixed_noise", th.randn(self.n_rounds, self.n_samples, 1, self.critic.action_dim))
+
+    def make_critic(self, **kwargs: Any) -> Expert:
+        return Expert(n_critics=self.n_critics, n_bins=self.n_bins, batch_norm=self.batch_norm, **kwargs)
+
+    def check_batch_size(self, batch_size: int) -> None:
+        check_candidates_fit("n_samples", self.n_samples, batch_size, self.critic.widest_layer)
+
+    def _search(self, critic: Expert, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        return cross_entropy_search(critic.q_function(features), noise, features.shape[0], self.n_elites)
+
+    def argmax(self, critic: Expert, features: th.Tensor) -> th.Tensor:
+        return self._search(critic, features, self.fixed_noise)[0]
+
+    def explore(self, features: th.Tensor) -> th.Tensor:
+        mean, std = self._search(self.critic, features, th.randn_like(self.fixed_noise))
+        return mean + std * th.randn_like(mean)
+
+    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
+        # As in double Q-learning, the online network chooses the action that the target network values
+        return self._search(self.critic, self.critic.features(next_obs), th.randn_like(self.fixed_noise))[0]
+
+
+MlpPolicy = QTOptPolicy
+
+
+class CnnPolicy(QTOptPolicy):
+    default_features_extractor = NatureCNN
+
+
+class MultiInputPolicy(QTOptPolicy):
+    default_features_extractor = CombinedExtractor
+
+
+class QTOpt(ContinuousQLearning):
+    """
+    QT-Opt: Q is the Expert's unconstrained network, and each argmax is a search by the cross-entropy method.
+
+    Paper: https://arxiv.org/abs/1806.10293
+    """
+
+    name = "QTOpt"
+    policy_aliases: ClassVar = {"MlpPolicy": MlpPolicy, "CnnPolicy": CnnPolicy, "MultiInputPolicy": MultiInputPolicy}

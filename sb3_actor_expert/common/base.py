@@ -1,0 +1,214 @@
+import pickle
+from typing import Any, ClassVar, Literal, TypeVar
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import GymEnv, Schedule, TrainFreq
+
+from sb3_actor_expert.common.arguments import (
+    argument_names,
+    check_action_space,
+    check_bool,
+    check_float,
+    check_int,
+    check_names,
+    check_rate,
+)
+from sb3_actor_expert.common.policies import QPolicy
+from sb3_actor_expert.common.saving import FORMAT_VERSION, PathOrFile, check_saved_model, replacing
+
+SelfModel = TypeVar("SelfModel", bound="CheckedOffPolicyAlgorithm")
+
+
+class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
+    """
+    The arguments that all the algorithms take, their checks, and saving and loading.
+
+    :param policy: The policy model to use (MlpPolicy, CnnPolicy, MultiInputPolicy)
+    :param env: The environment to learn from (if registered in Gym, can be str)
+    :param learning_rate: Learning rate, or a function of the progress remaining (from 1 to 0)
+    :param buffer_size: Size of the replay buffer
+    :param learning_starts: How many steps of uniform actions to collect before learning starts
+    :param batch_size: Minibatch size for each gradient update
+    :param tau: The soft update coefficient ("Polyak update", between 0 and 1)
+    :param gamma: The discount factor
+    :param train_freq: Update the model every ``train_freq`` steps, or a tuple like ``(5, "step")`` or ``(2, "episode")``
+    :param gradient_steps: How many gradient steps to do after each rollout. -1 does as many as steps were collected.
+    :param action_noise: Noise added to the policy's exploratory actions, which are scaled to [-1, 1]
+    :param replay_buffer_class: Replay buffer class to use (for instance ``HerReplayBuffer``). By default it is selected.
+    :param replay_buffer_kwargs: Keyword arguments to pass to the replay buffer on creation
+    :param optimize_memory_usage: Enable SB3's memory efficient variant of the replay buffer
+    :param n_steps: When above 1, use n-step returns
+    :param target_policy_noise: Standard deviation of the Gaussian noise on the max action in the TD target,
+        for actions scaled to [-1, 1]. It keeps narrow errors in Q out of the targets.
+    :param uniform_steps: The chance of a uniform action falls from 1 to 0 over this many of the model's first steps
+    :param compile: Whether to compile the update. ``"auto"`` does when enough updates are planned or done to repay it,
+        and trains eagerly if it cannot. ``True`` raises if it cannot.
+    :param stats_window_size: Number of episodes that the logged success rate, length and reward average over
+    :param tensorboard_log: The log location for TensorBoard (if None, no logging)
+    :param policy_kwargs: Additional arguments to be passed to the policy on creation
+    :param verbose: 0 for no output, 1 for info messages, 2 for debug messages
+    :param seed: Seed for the pseudo random generators
+    :param device: Device (cpu, cuda, ...) to run on. With "auto", the GPU is used if there is one.
+    :param _init_setup_model: Whether to build the networks at the creation of the instance
+    """
+
+    #: Names the algorithm in saved files and in TensorBoard
+    name: ClassVar[str]
+
+    policy: QPolicy
+    action_space: spaces.Box
+
+    def __init__(
+        self,
+        policy: str | type[QPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 128,
+        tau: float = 0.02,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        *,
+        target_policy_noise: float = 0.1,
+        uniform_steps: int = 10_000,
+        compile: bool | Literal["auto"] = "auto",
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ):
+        if env is not None:
+            env = maybe_make_env(env, verbose)
+            check_action_space(self._wrap_env(env, monitor_wrapper=False).action_space)
+        super().__init__(
+            policy,
+            env,  # type: ignore[arg-type]
+            learning_rate,
+            buffer_size,
+            learning_starts,
+            batch_size,
+            tau,
+            gamma,
+            train_freq,
+            gradient_steps,
+            action_noise=action_noise,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=replay_buffer_kwargs,
+            optimize_memory_usage=optimize_memory_usage,
+            n_steps=n_steps,
+            policy_kwargs=policy_kwargs,
+            stats_window_size=check_int("stats_window_size", stats_window_size),
+            tensorboard_log=tensorboard_log,
+            verbose=verbose,
+            device=device,
+            seed=seed,
+            sde_support=False,
+            support_multi_env=True,
+        )
+        self.target_policy_noise = target_policy_noise
+        self.uniform_steps = uniform_steps
+        self.compile = compile
+        # Unlike `num_timesteps`, this does not restart with each call of `learn`
+        self._n_transitions = 0
+        if _init_setup_model:
+            self._setup_model()
+
+    def _check_arguments(self) -> None:
+        """Convert and check the arguments. ``load`` writes its own onto the model, so this cannot be in the constructor."""
+        self.learning_rate = check_rate("learning_rate", self.learning_rate)
+        self.buffer_size = check_int("buffer_size", self.buffer_size)
+        self.learning_starts = check_int("learning_starts", self.learning_starts, low=0)
+        self.batch_size = check_int("batch_size", self.batch_size)
+        self.tau = check_float("tau", self.tau, high=1)
+        self.gamma = check_float("gamma", self.gamma, high=1)
+        self.gradient_steps = check_int("gradient_steps", self.gradient_steps, low=-1)
+        self.n_steps = check_int("n_steps", self.n_steps)
+        self.target_policy_noise = check_float("target_policy_noise", self.target_policy_noise)
+        self.uniform_steps = check_int("uniform_steps", self.uniform_steps, low=0)
+        self.optimize_memory_usage = check_bool("optimize_memory_usage", self.optimize_memory_usage)
+        self.seed = None if self.seed is None else check_int("seed", self.seed, low=0)
+        if self.compile not in ("auto", True, False):
+            raise ValueError(f'`compile` must be "auto", True or False, not {self.compile!r}')
+        if not isinstance(self.train_freq, TrainFreq):
+            frequency, unit = self.train_freq if isinstance(self.train_freq, tuple | list) else (self.train_freq, "step")
+            self.train_freq = (check_int("train_freq", frequency), unit)
+        if self.action_noise is not None and not callable(self.action_noise):
+            raise ValueError(f"`action_noise` must be an ActionNoise, not {self.action_noise!r}")
+        if not issubclass(self.policy_class, self.policy_aliases["MlpPolicy"]):
+            raise ValueError(f"`policy` must be one of {self.name}'s policies or a subclass, not {self.policy_class}")
+        check_names("argument in `policy_kwargs`", self.policy_kwargs, argument_names(self.policy_class))
+
+    def _setup_model(self) -> None:
+        self._check_arguments()
+        if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
+            self.action_noise = self.action_noise.base_noise  # `learn` vectorizes it again
+        # SB3 writes the buffer that it selects into these arguments. Saved that way, it would ignore new ones at `load`.
+        buffer_class, buffer_kwargs = self.replay_buffer_class, dict(self.replay_buffer_kwargs)
+        self.replay_buffer_kwargs = dict(buffer_kwargs)
+        super()._setup_model()
+        self.replay_buffer_class, self.replay_buffer_kwargs = buffer_class, buffer_kwargs
+        self.policy_kwargs = dict(self.policy_kwargs)
+        self.policy.check_batch_size(self.batch_size)
+        self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
+        self._algorithm, self._format_version = self.name, FORMAT_VERSION
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "critic_target"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "critic.optimizer"], []
+
+    def save(self, path: PathOrFile, *args: Any, **kwargs: Any) -> None:
+        """Save the model as SB3 does. If saving fails, a file that was at ``path`` stays whole."""
+        with replacing(path, ".zip") as file:
+            super().save(file, *args, **kwargs)
+
+    @classmethod
+    def load(cls: type[SelfModel], path: PathOrFile, *args: Any, **kwargs: Any) -> SelfModel:
+        """Load a model as SB3 does. Further keyword arguments replace the saved ones, and are checked like them."""
+        own_names = ["custom_objects", "print_system_info", "force_reset"]
+        check_names("argument", kwargs, [*own_names, *(name for name in argument_names(cls) if name != "policy")])
+        check_saved_model(path, cls.name)
+        if "stats_window_size" in kwargs:
+            kwargs["_stats_window_size"] = check_int("stats_window_size", kwargs.pop("stats_window_size"))
+        return super().load(path, *args, **kwargs)
+
+    def save_replay_buffer(self, path: PathOrFile) -> None:
+        """Save the replay buffer as a pickle file. If saving fails, a file that was at ``path`` stays whole."""
+        with replacing(path, ".pkl") as file:
+            super().save_replay_buffer(file)
+
+    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
+        """Load a replay buffer. Its transitions are sampled with this model's ``n_steps`` and ``gamma``."""
+        own = self.replay_buffer
+        try:
+            super().load_replay_buffer(path, truncate_last_traj)
+            loaded = self.replay_buffer
+        except (EOFError, pickle.UnpicklingError) as error:
+            raise ValueError(f"{path} is truncated or is not a saved replay buffer: {error}") from error
+        finally:
+            self.replay_buffer = own
+        assert own is not None and loaded is not None
+        for name in ("obs_shape", "action_dim", "n_envs"):
+            if getattr(loaded, name) != getattr(own, name):
+                raise ValueError(f"The buffer in {path} has {name} {getattr(loaded, name)}, but the model has {getattr(own, name)}")
+        if self.replay_buffer_class is None and {type(own), type(loaded)} <= {ReplayBuffer, NStepReplayBuffer}:
+            # These two store the same arrays and differ only in how they sample
+            vars(own).update({name: value for name, value in vars(loaded).items() if name not in ("n_steps", "gamma")})
+        else:
+            self.replay_buffer = loaded

@@ -1,0 +1,160 @@
+"""
+Turns an ordinary PyTorch function that changes a model in place into one compiled graph.
+
+``torch.compile`` would split an update at each backward pass and optimizer step, check hundreds of guards at each call,
+and give up after a few models. So the function is recorded once with ``make_fx``, which sees through autograd and the
+optimizers, and the record goes to Inductor. Models of the same shape have the same record and share the compiled code.
+"""
+
+import contextlib
+import functools
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch as th
+from torch import nn
+from torch.utils import _pytree as pytree
+
+# Recording and compiling change process-wide state, and Optuna runs trials in threads
+_LOCK = threading.RLock()
+_KERNELS: dict[str, Callable[..., Sequence[th.Tensor]]] = {}
+_STATELESS_PACKAGES = ("torch", "stable_baselines3", "sb3_actor_expert")
+
+
+class CompilationError(RuntimeError):
+    """A function cannot be compiled. The model is as it was before the attempt."""
+
+
+class CompiledFunction:
+    """
+    A function compiled for the shapes of its example arguments. On a GPU, it replays as a CUDA graph.
+
+    Float arguments become tensors, so new values do not recompile. Anything else that the function reads is fixed,
+    except the contents of tensors. The result is valid until the next call.
+
+    :param function: Takes nested tensors and floats, and returns one tensor. Compiling does not run it on real data.
+    :param args: Example arguments
+    :param module: Holds every module that the function calls
+    :param optimizers: Those that the function steps. Each must have made a step before.
+    """
+
+    def __init__(
+        self, function: Callable[..., th.Tensor], args: tuple, module: nn.Module, optimizers: Sequence[th.optim.Optimizer] = ()
+    ):
+        device = next(module.parameters()).device
+        leaves, structure = pytree.tree_flatten(args)
+        self._arguments = [th.as_tensor(leaf).to(device, copy=True).contiguous() for leaf in leaves]
+        self._floats = [leaf if isinstance(leaf, float) else None for leaf in leaves]
+        try:
+            with _LOCK:
+                with _traceable(optimizers), _without_python_state(module):
+                    graph, state = _record(lambda *flat: [function(*pytree.tree_unflatten(flat, structure))], self._arguments)
+                inputs = [*self._arguments, *state]
+                kernel = _compile(graph, inputs)
+            self._run = _capture(kernel, inputs) if device.type == "cuda" else lambda: kernel(*inputs)[0]
+        except Exception as error:
+            raise CompilationError(f"{type(error).__name__}: {str(error).strip().splitlines()[0]}") from error
+
+    def __call__(self, *args: Any) -> th.Tensor:
+        for index, (argument, leaf) in enumerate(zip(self._arguments, pytree.tree_leaves(args), strict=True)):
+            if not isinstance(leaf, float):
+                argument.copy_(leaf, non_blocking=True)
+            elif leaf != self._floats[index]:
+                argument.fill_(leaf)
+                self._floats[index] = leaf
+        return self._run()
+
+
+def _record(function: Callable[..., list[th.Tensor]], arguments: list[th.Tensor]) -> tuple[th.fx.GraphModule, list[th.Tensor]]:
+    """The function's operations, and the other tensors that it uses, which become further inputs of the graph."""
+    from torch.fx.experimental.proxy_tensor import make_fx  # Slow to import
+
+    recorded = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*arguments)
+    graph = th.fx.Graph()
+    copies = {node: graph.node_copy(node) for node in recorded.graph.find_nodes(op="placeholder")}
+    state: dict[int, tuple[th.fx.Node, th.Tensor]] = {}
+    for node in recorded.graph.find_nodes(op="get_attr"):
+        tensor = getattr(recorded, str(node.target))
+        if id(tensor) not in state:
+            state[id(tensor)] = graph.placeholder(f"state_{len(state)}"), tensor.detach()
+        copies[node] = state[id(tensor)][0]
+    for node in recorded.graph.nodes:
+        if node not in copies and "profiler" not in str(node.target):
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    for node in graph.nodes:
+        node.meta = {}
+    return th.fx.GraphModule(nn.Module(), graph), [tensor for _, tensor in state.values()]
+
+
+def _compile(graph: th.fx.GraphModule, inputs: list[th.Tensor]) -> Callable[..., Sequence[th.Tensor]]:
+    import torch._inductor  # Slow to import
+
+    key = repr((graph.code, [(x.shape, x.stride(), x.dtype, x.device) for x in inputs], th.get_num_threads()))
+    if key not in _KERNELS:
+        options = {
+            # On a CPU, calling the kernels from Python takes as long as running them
+            "cpp_wrapper": not any(x.is_cuda for x in inputs),
+            # Draw the same random numbers as the eager function
+            "fallback_random": True,
+        }
+        with th.no_grad():
+            _KERNELS[key] = torch._inductor.compile(graph, inputs, options)  # type: ignore[arg-type]
+    return _KERNELS[key]
+
+
+def _capture(kernel: Callable[..., Sequence[th.Tensor]], inputs: list[th.Tensor]) -> Callable[[], th.Tensor]:
+    device = inputs[0].device
+    with _LOCK, th.cuda.device(device), th.random.fork_rng([device]):
+        # The first call tunes kernels, which a capture forbids. It runs on copies, to leave the model alone.
+        kernel(*(x.clone() for x in inputs))
+        graph = th.cuda.CUDAGraph()
+        with th.cuda.graph(graph, capture_error_mode="thread_local"):
+            (output,) = kernel(*inputs)
+    return functools.partial(_replay, graph, output, inputs)
+
+
+def _replay(graph: th.cuda.CUDAGraph, output: th.Tensor, keep_alive: list[th.Tensor]) -> th.Tensor:
+    graph.replay()
+    return output
+
+
+@contextlib.contextmanager
+def _traceable(optimizers: Sequence[th.optim.Optimizer]) -> Iterator[None]:
+    """Make the optimizers do their arithmetic on tensors, as they do for ``torch.compile``."""
+    with contextlib.ExitStack() as stack:
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                if "capturable" not in group:
+                    raise TypeError(f"{type(optimizer).__name__} has no `capturable` mode")
+                stack.enter_context(mock.patch.dict(group, capturable=True, fused=False, foreach=False))
+                for weight in group["params"]:
+                    stack.callback(setattr, weight, "grad", None)
+            for weight, state in optimizer.state.items():
+                state["step"] = state["step"].to(weight.device)
+        stack.enter_context(mock.patch.object(th.compiler, "is_compiling", lambda: True))
+        yield
+
+
+@contextlib.contextmanager
+def _without_python_state(module: nn.Module) -> Iterator[None]:
+    """Refuse a user's module that counts its calls or draws from Python's generators: a graph would freeze them."""
+    custom = [part for part in module.modules() if type(part).__module__.partition(".")[0] not in _STATELESS_PACKAGES]
+
+    def generators() -> str:
+        return repr((random.getstate(), np.random.get_state())) if custom else ""
+
+    def attributes() -> list[dict[str, Any]]:
+        return [{name: value for name, value in vars(part).items() if isinstance(value, int | float)} for part in custom]
+
+    generators_before, attributes_before = generators(), attributes()
+    try:
+        yield
+        if (generators(), attributes()) != (generators_before, attributes_before):
+            raise TypeError("a custom module changes Python numbers, or draws from Python's or NumPy's generator")
+    finally:
+        for part, values in zip(custom, attributes_before, strict=True):
+            vars(part).update(values)

@@ -1,0 +1,137 @@
+"""
+The statistics that make a model indifferent to the units of observations and rewards.
+
+They are estimated from the replay batches, inside the update. So they describe exactly what the networks are trained on,
+relabelled goals and ``VecNormalize`` included, and nothing but an update changes them.
+"""
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
+
+#: A coefficient that is a float in an eager update and a tensor in a compiled one, where changing it costs nothing
+Scalar = float | th.Tensor
+
+
+class Standardizer(nn.Module):
+    """
+    Gives each entry of one Box observation zero mean and unit spread.
+
+    The spread is the standard deviation, or for heavy tails the larger sqrt(m4 / 3 m2), which equals it for a Gaussian.
+    An entry that is almost always zero then peaks near 1, where dividing by its deviation would drown the others.
+    """
+
+    CLIP = 5.0
+    MIN_RATE = 1e-3
+
+    count: th.Tensor
+    mean: th.Tensor
+    variance: th.Tensor
+    fourth_moment: th.Tensor
+    inverse_spread: th.Tensor
+
+    def __init__(self, shape: tuple[int, ...]):
+        super().__init__()
+        # Double precision, for observations that are huge or far from zero
+        self.register_buffer("count", th.zeros((), dtype=th.float64))
+        self.register_buffer("mean", th.zeros(shape, dtype=th.float64))
+        self.register_buffer("variance", th.ones(shape, dtype=th.float64))
+        self.register_buffer("fourth_moment", th.ones(shape, dtype=th.float64))
+        self.register_buffer("inverse_spread", th.ones(shape, dtype=th.float64))
+
+    def forward(self, obs: th.Tensor) -> th.Tensor:
+        return ((obs - self.mean) * self.inverse_spread).clamp(-self.CLIP, self.CLIP).float()
+
+    def update(self, obs: th.Tensor) -> None:
+        obs = obs.double().reshape(-1, *self.mean.shape)
+        rate = self.count.add_(1).reciprocal().clamp(min=self.MIN_RATE)
+        self.mean.lerp_(obs.mean(0), rate)
+        squares = (obs - self.mean).square()
+        self.variance.lerp_(squares.mean(0), rate)
+        self.fourth_moment.lerp_(squares.square().mean(0), rate)
+        spread = th.maximum(self.variance, self.fourth_moment / (3 * self.variance + 1e-300)).sqrt()
+        # An entry that varies only by rounding is constant, and is shown to the networks as zero
+        self.inverse_spread.copy_(th.where(spread > 1e-12 * self.mean.abs(), 1 / spread, 0.0))
+
+
+class ObservationNormalizer(nn.Module):
+    """
+    Standardizes the Box parts of an observation. Images and discrete parts pass through.
+
+    :param space: The observation space
+    :param enabled: If False, everything passes through
+    :param normalize_images: As in SB3. If False, float images count as images too.
+    """
+
+    def __init__(self, space: spaces.Space, enabled: bool, normalize_images: bool):
+        super().__init__()
+        parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
+        shapes = {
+            key: part.shape
+            for key, part in parts.items()
+            if enabled and isinstance(part, spaces.Box) and not is_image_space(part, normalized_image=not normalize_images)
+        }
+        # Not a ModuleDict, which refuses keys such as "joint.angle" and "values"
+        self.part_keys = list(shapes)
+        self.standardizers = nn.ModuleList(Standardizer(shape) for shape in shapes.values())
+
+    def forward(self, obs: PyTorchObs) -> PyTorchObs:
+        parts = dict(obs) if isinstance(obs, dict) else {"": obs}
+        for key, standardizer in zip(self.part_keys, self.standardizers, strict=True):
+            parts[key] = standardizer(parts[key])
+        return parts if isinstance(obs, dict) else parts[""]
+
+    def update(self, obs: PyTorchObs) -> None:
+        for key, standardizer in zip(self.part_keys, self.standardizers, strict=True):
+            standardizer.update(obs[key] if isinstance(obs, dict) else obs)  # type: ignore[operator]
+
+
+class ValueScale(nn.Module):
+    """
+    Maps values in the reward's units to [-1, 1], an interval that grows to hold every TD target seen.
+
+    Following the targets, and not the returns, keeps values beyond a time limit in range. The interval moves slowly
+    enough for the network to follow, and the target network has its own, Polyak-averaged like its weights.
+
+    :param enabled: If False, values stay in the reward's units
+    """
+
+    #: Room beyond the extreme targets, as a factor on the distance between them
+    HEADROOM = 1.3
+    MIN_RATE = 0.01
+
+    # Each buffer is a pair. The extremes are (-lowest, highest), so that both grow by a maximum.
+    center_and_radius: th.Tensor
+    extreme_rewards: th.Tensor
+    extreme_targets: th.Tensor
+
+    def __init__(self, enabled: bool):
+        super().__init__()
+        self.enabled = enabled
+        self.register_buffer("center_and_radius", th.tensor([0.0, 0.0 if enabled else 1.0]))
+        self.register_buffer("extreme_rewards", th.zeros(2))
+        self.register_buffer("extreme_targets", th.zeros(2))
+
+    def normalize(self, values: th.Tensor) -> th.Tensor:
+        center, radius = self.center_and_radius
+        return (values - center) / radius.clamp(min=1e-30)
+
+    def denormalize(self, values: th.Tensor) -> th.Tensor:
+        center, radius = self.center_and_radius
+        return center + radius * values
+
+    def update(self, rewards: th.Tensor, targets: th.Tensor, gamma: Scalar, tau: Scalar) -> None:
+        if not self.enabled:
+            return
+        self.extreme_rewards.clamp_(min=th.stack([-rewards, rewards]).amax(1))
+        self.extreme_targets.clamp_(min=th.stack([-targets, targets]).amax(1))
+        # No true value lies beyond this bound, so errors at the edge cannot push the interval out for ever
+        self.extreme_targets.clamp_(max=self.extreme_rewards / (1 - gamma + 1e-9))
+        below, above = self.extreme_targets
+        self.approach(th.stack([above - below, self.HEADROOM * (above + below)]) / 2, self.MIN_RATE + (1 - self.MIN_RATE) * tau)
+
+    def approach(self, center_and_radius: th.Tensor, rate: Scalar) -> None:
+        """Move the interval towards another. An empty one has nothing to preserve, and jumps."""
+        self.center_and_radius.lerp_(center_and_radius, th.where(self.center_and_radius[1] > 0, rate, 1.0))

@@ -1,0 +1,185 @@
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_widths
+from sb3_actor_expert.common.critic import Critic
+from sb3_actor_expert.common.networks import frozen_copy
+from sb3_actor_expert.common.normalization import ObservationNormalizer
+from sb3_actor_expert.common.saving import replacing
+
+
+class BoxPolicy(BasePolicy):
+    """A policy whose networks act in [-1, 1], and whose every action lies inside the Box."""
+
+    action_space: spaces.Box
+
+    def scale_action(self, action: np.ndarray) -> np.ndarray:
+        low, high = self.action_space.low, self.action_space.high
+        # A dimension with low == high maps to -1
+        return (action - low) / np.where(high > low, high - low, 1) * 2 - 1
+
+    def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
+        if np.isnan(scaled_action).any():
+            raise ValueError("The policy's action is NaN: either the observation is not finite, or training has diverged")
+        low, high = self.action_space.low, self.action_space.high
+        action = (low + 0.5 * (scaled_action + 1) * (high - low)).astype(self.action_space.dtype, copy=False)
+        return np.maximum(np.minimum(action, high), low)  # Rounding alone can leave the Box
+
+    @property
+    def squash_output(self) -> bool:
+        return True
+
+    def set_training_mode(self, mode: bool) -> None:
+        # SB3 calls this at every step, and visiting each submodule costs more than acting does
+        if mode != self.training:
+            self.train(mode)
+
+    def save(self, path: str) -> None:
+        with replacing(path) as file:
+            super().save(file)  # type: ignore[arg-type]
+
+
+class QPolicy(BoxPolicy):
+    """
+    Base class of the policies: a critic, its target, and a way to act on them.
+
+    A subclass stores each of its arguments under the argument's name, and then calls this constructor.
+
+    :param observation_space: Observation space
+    :param action_space: Action space
+    :param lr_schedule: Learning rate schedule (could be constant)
+    :param net_arch: Widths of the hidden layers. The default is ``[128, 128]``.
+    :param activation_fn: Activation function
+    :param features_extractor_class: Features extractor to use. The default depends on the kind of policy, as in SB3.
+    :param features_extractor_kwargs: Keyword arguments to pass to the features extractor
+    :param normalize_images: Whether to divide images by 255
+    :param optimizer_class: The optimizer to use
+    :param optimizer_kwargs: Keyword arguments to pass to the optimizer, excluding the learning rate
+    :param normalize_observations: Whether to standardize Box observations that are not images. By default they are,
+        except for a custom features extractor, which may rely on their units.
+    :param normalize_values: Whether to learn values scaled to [-1, 1], so that the reward's units do not matter
+    """
+
+    default_features_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+
+    critic: Critic
+    critic_target: Critic
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Box,
+        lr_schedule: Schedule,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        activation_fn: type[nn.Module] = nn.ReLU,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+        normalize_observations: bool | None = None,
+        normalize_values: bool = True,
+    ):
+        super().__init__(
+            observation_space,
+            action_space,
+            features_extractor_class or self.default_features_extractor,
+            dict(features_extractor_kwargs or {}),
+            normalize_images=check_bool("normalize_images", normalize_images),
+            optimizer_class=optimizer_class,
+            optimizer_kwargs=dict(optimizer_kwargs or {}),
+        )
+        if normalize_observations is None:
+            normalize_observations = self.features_extractor_class in (FlattenExtractor, CombinedExtractor)
+        self.net_arch = [128, 128] if net_arch is None else net_arch
+        self.activation_fn = activation_fn
+        self.normalize_observations = check_bool("normalize_observations", normalize_observations)
+        self.normalize_values = check_bool("normalize_values", normalize_values)
+        self._build(float(lr_schedule(1)))
+        self.eval()
+
+    def _build(self, learning_rate: float) -> None:
+        self.critic = self.make_critic(
+            observation_space=self.observation_space,
+            action_space=self.action_space,
+            normalizer=ObservationNormalizer(self.observation_space, self.normalize_observations, self.normalize_images),
+            features_extractor=self.make_features_extractor(),
+            normalize_images=self.normalize_images,
+            normalize_values=self.normalize_values,
+            net_arch=self._widths("qf"),
+            activation_fn=self.activation_fn,
+        )
+        self.critic_target = frozen_copy(self.critic, self.critic.normalizer)
+        self.critic.optimizer = self._make_optimizer(self.critic, learning_rate)
+
+    def _widths(self, network: str) -> list[int]:
+        return check_widths("net_arch", self.net_arch)
+
+    def _make_optimizer(self, module: nn.Module, learning_rate: float) -> th.optim.Optimizer:
+        # The fused kernel is several times faster in an eager update
+        fusable = self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in self.optimizer_kwargs
+        kwargs = {"lr": learning_rate} | ({"fused": True} if fusable else {})
+        if "lr" in self.optimizer_kwargs:
+            raise ValueError("`optimizer_kwargs` cannot hold `lr`: pass `learning_rate` to the algorithm")
+        return self.optimizer_class([p for p in module.parameters() if p.requires_grad], **kwargs | self.optimizer_kwargs)
+
+    @abstractmethod
+    def make_critic(self, **kwargs: Any) -> Critic:
+        """Build the algorithm's Q from the arguments that every critic takes."""
+
+    @abstractmethod
+    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
+        """The max actions of the TD target. ``target_features`` are the target critic's features of ``next_obs``."""
+
+    def check_batch_size(self, batch_size: int) -> None:
+        """Refuse a batch whose candidate actions would not fit in memory."""
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        return self._predict(obs, deterministic)
+
+    def train(self, mode: bool = True) -> "QPolicy":
+        super().train(mode)
+        self.critic_target.eval()
+        return self
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        names = [name for name in argument_names(type(self)) if name != "lr_schedule"]
+        return {name: getattr(self, name) for name in names} | {"lr_schedule": self._dummy_schedule}
+
+
+class GreedyPolicy(QPolicy):
+    """
+    Base class of the policies that have no Actor: they find the argmax from the critic alone.
+
+    :param exploration_std: Standard deviation of the Gaussian noise on stochastic actions, which are scaled to [-1, 1]
+    """
+
+    def __init__(self, *args: Any, exploration_std: float = 0.2, **kwargs: Any):
+        self.exploration_std = check_float("exploration_std", exploration_std)
+        super().__init__(*args, **kwargs)
+
+    @abstractmethod
+    def argmax(self, critic: Any, features: th.Tensor) -> th.Tensor:
+        """The best action (states, action dimensions) by ``critic``, which is the online or the target one."""
+
+    def explore(self, features: th.Tensor) -> th.Tensor:
+        """The algorithm's own exploratory action, to which the Gaussian noise is added."""
+        return self.argmax(self.critic, features)
+
+    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
+        return self.argmax(self.critic_target, target_features)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        features = self.critic.features(observation)
+        if deterministic:
+            return self.argmax(self.critic, features)
+        actions = self.explore(features)
+        return (actions + self.exploration_std * th.randn_like(actions)).clamp(-1, 1)

@@ -1,0 +1,89 @@
+"""The ``sb3-actor-expert`` command: the zoo's scripts, with our algorithms registered."""
+
+import argparse
+import importlib
+import importlib.util
+import runpy
+import sys
+import traceback
+from typing import NamedTuple
+
+from sb3_actor_expert import __version__
+from sb3_actor_expert.zoo import register
+
+PROGRAM = "sb3-actor-expert"
+EXAMPLE = f"""\
+`{PROGRAM} <command> --help` lists a command's flags, which are rl-zoo3's.
+--algo takes actor_expert, naf, picnn, qt_opt and wire_fitting, and the zoo's own names.
+
+examples:
+  {PROGRAM} train --algo actor_expert --env Pendulum-v1 -P
+  {PROGRAM} train --algo actor_expert --env Pendulum-v1 -optimize --n-trials 20
+  {PROGRAM} enjoy --algo actor_expert --env Pendulum-v1 -f logs"""
+EXTRAS = {"zoo": ["rl_zoo3", "requests", "pandas"], "plots": ["matplotlib", "seaborn", "scipy"], "video": ["moviepy"]}
+
+
+class Command(NamedTuple):
+    summary: str
+    module: str
+    extras: tuple[str, ...]
+
+
+COMMANDS = {
+    "train": Command("train an agent, or tune one with -optimize", "rl_zoo3.train", ("zoo",)),
+    "enjoy": Command("watch a trained agent", "rl_zoo3.enjoy", ("zoo",)),
+    "record_video": Command("record a video of a trained agent", "rl_zoo3.record_video", ("zoo", "video")),
+    "plot_train": Command("plot the returns of training episodes", "rl_zoo3.plots.plot_train", ("zoo", "plots")),
+    "all_plots": Command("compare evaluations across algorithms and runs", "rl_zoo3.plots.all_plots", ("zoo", "plots")),
+    "plot_from_file": Command("plot the file that all_plots wrote", "rl_zoo3.plots.plot_from_file", ("zoo", "plots")),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(PROGRAM, description=__doc__, epilog=EXAMPLE, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="<command>")
+    for name, command in COMMANDS.items():
+        subparsers.add_parser(name, help=command.summary)
+    name = parser.parse_args(sys.argv[1:2] or ["--help"]).command
+
+    missing = [extra for extra in COMMANDS[name].extras if not all(map(importlib.util.find_spec, EXTRAS[extra]))]
+    if missing:
+        sys.exit(f"{PROGRAM}: error: {name} needs more packages: install sb3_actor_expert[{','.join(missing)}]")
+    sys.argv[:2] = [f"{PROGRAM} {name}"]
+    try:
+        _run(name)
+    except Exception as error:
+        # A mistake in the set-up gets one line. A failure during training keeps its traceback.
+        if sys.flags.dev_mode or any(frame.name == "learn" for frame in traceback.extract_tb(error.__traceback__)):
+            raise
+        sys.exit(f"{PROGRAM}: error: {_describe(error)}")
+
+
+def _run(name: str) -> None:
+    module = COMMANDS[name].module
+    if ".plots." not in module:
+        register()
+        _check_algorithm()
+    if name == "record_video":  # It has no entry function
+        runpy.run_module(module, run_name="__main__")
+    else:
+        getattr(importlib.import_module(module), name)()
+
+
+def _check_algorithm() -> None:
+    from rl_zoo3 import ALGOS
+
+    from sb3_actor_expert.common.arguments import check_names
+
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--algo", action="append", default=[])
+    check_names("algorithm", parser.parse_known_args()[0].algo, ALGOS)
+
+
+def _describe(error: Exception) -> str:
+    message = " ".join(str(error).split())
+    if isinstance(error, NameError | SyntaxError):
+        source = f" in {error.text.strip()}" if isinstance(error, SyntaxError) and error.text else ""
+        return f"{message}{source}. Such values are Python: text needs quotes, as in -params \"learning_rate:'lin_1e-3'\""
+    return message if isinstance(error, ValueError | OSError | AssertionError) else f"{type(error).__name__}: {message}"

@@ -1,0 +1,99 @@
+import copy
+import inspect
+import os
+from collections import OrderedDict
+from typing import Any
+from unittest import mock
+
+import optuna
+import rl_zoo3.exp_manager
+import yaml
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
+from rl_zoo3.utils import ALGOS, get_class_by_name
+
+from sb3_actor_expert.zoo import config
+from sb3_actor_expert.zoo.registry import ALGORITHMS
+from sb3_actor_expert.zoo.search_space import NESTED, merge
+
+CLASS_ARGUMENTS = ("activation_fn", "features_extractor_class", "optimizer_class")
+
+
+class Manager(ExperimentManager):
+    """The zoo's manager, with our hyperparameter files, early errors, and trials that replay exactly."""
+
+    def __init__(self, *args: Any, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        self._ours = self.algo in ALGORITHMS
+        if self._ours and not inspect.signature(super().__init__).bind(*args, **kwargs).arguments.get("config"):
+            self.config = str(config.PACKAGED / f"{self.algo}.yml")
+        self.config = config.locate(self.config)
+
+        if self.trial_id is not None and self.study_name is None:
+            raise ValueError("--trial-id needs --study-name")
+        if self._ours and self.storage is None and (self.optimize_hyperparameters or self.trial_id is not None):
+            self.storage = os.path.join(self.log_path, "optuna.log")
+            self.study_name = self.study_name or os.path.basename(self.save_path)
+        # The zoo ignores trial 0 and drops the file's nested arguments, so trials are applied here
+        self._replayed_trial, self.trial_id = self.trial_id, None
+
+    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        with mock.patch.object(yaml, "safe_load", config.read_yaml):
+            entry, _ = super().read_hyperparameters()
+        if self._replayed_trial is not None:
+            sampled = self._load_replayed_trial()
+            print(f"Trial {self._replayed_trial} of study {self.study_name} sets {sampled}")
+            entry = self._with_trial(entry, sampled)
+        entry = config.clean(entry, ALGOS[self.algo])
+        return entry, OrderedDict(sorted(entry.items()))
+
+    def _load_replayed_trial(self) -> dict[str, Any]:
+        if self.storage is None or self.study_name is None:
+            raise ValueError("--trial-id needs --storage")
+        if self.storage.endswith(".log") and not os.path.isfile(self.storage):
+            raise FileNotFoundError(f"The Optuna journal {self.storage} does not exist")
+        try:
+            return self.load_trial(self.storage, self.study_name, self._replayed_trial)
+        except LookupError as error:
+            raise ValueError(f"The storage has no trial {self._replayed_trial} of {self.algo} in study {self.study_name!r}") from error
+
+    def _with_trial(self, entry: dict[str, Any], sampled: dict[str, Any]) -> dict[str, Any]:
+        """An entry with a trial's arguments on top. What ``-params`` sets wins, in a search as in a replay."""
+
+        def evaluated(arguments: dict[str, Any]) -> dict[str, Any]:
+            # The zoo evaluates these strings as Python, in this namespace
+            strings = [key for key in NESTED if isinstance(arguments.get(key), str)]
+            return arguments | {key: eval(arguments[key], vars(rl_zoo3.exp_manager)) for key in strings}
+
+        pinned = {key: entry[key] for key in self.custom_hyperparams or {} if key in entry}
+        return merge(merge(evaluated(entry), sampled), evaluated(pinned))
+
+    @staticmethod
+    def _preprocess_schedules(hyperparams: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(hyperparams.get("qf_learning_rate"), str):
+            parsed = ExperimentManager._preprocess_schedules({"learning_rate": hyperparams["qf_learning_rate"]})
+            hyperparams["qf_learning_rate"] = parsed["learning_rate"]
+        return ExperimentManager._preprocess_schedules(hyperparams)
+
+    def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
+        # The zoo evaluates `policy_kwargs` where only torch's classes have names. In a mapping, a dotted path names any class.
+        if self._ours and isinstance(kwargs := hyperparams.get("policy_kwargs"), dict):
+            paths = [key for key in CLASS_ARGUMENTS if isinstance(kwargs.get(key), str)]
+            hyperparams["policy_kwargs"] = kwargs | {key: get_class_by_name(kwargs[key]) for key in paths}
+        return super()._preprocess_hyperparams(hyperparams)
+
+    def hyperparameters_optimization(self) -> None:
+        if not self._ours:
+            return super().hyperparameters_optimization()
+        sample = HYPERPARAMS_SAMPLER[self.algo]
+        with mock.patch.dict(HYPERPARAMS_SAMPLER, {self.algo: lambda *args: self._with_trial(self._hyperparams, sample(*args))}):
+            super().hyperparameters_optimization()
+        print(f"To train with one of the trials, pass --study-name {self.study_name} --trial-id <number>")
+
+    def objective(self, trial: optuna.Trial) -> float:
+        manager = copy.copy(self)  # Trials may run in threads
+        if self._ours and self.normalize:
+            # A replay gives VecNormalize the trial's discount, so the trial must too
+            sampled = HYPERPARAMS_SAMPLER[self.algo](trial, self.n_actions, self.n_envs, {"using_her_replay_buffer": False})
+            manager.normalize_kwargs = self.normalize_kwargs | {"gamma": sampled["gamma"]}
+        return ExperimentManager.objective(manager, trial)

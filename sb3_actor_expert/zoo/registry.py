@@ -1,0 +1,46 @@
+"""
+The one place where an algorithm gets its zoo name and its search space. Its file is ``hyperparams/<zoo name>.yml``.
+
+Rates and other coefficients are inputs of the compiled update, so trials share its code whatever their values.
+Each combination of shapes is compiled once, which is why shapes come in a few named sets.
+"""
+
+from sb3_actor_expert import NAF, PICNN, ActorExpert, QTOpt, WireFitting
+from sb3_actor_expert.common.algorithm import ContinuousQLearning
+from sb3_actor_expert.zoo.search_space import SearchSpace, choice, log_uniform
+
+_SHARED = {
+    "learning_rate": log_uniform(1e-4, 3e-3),
+    "one_minus_gamma": log_uniform(1e-3, 5e-2, lambda value: {"gamma": 1 - value}),
+    "tau": log_uniform(3e-3, 1e-1),
+    "uniform_steps": choice([0, 1_000, 10_000, 30_000]),
+    "size": choice(
+        {
+            "small": {"batch_size": 64, "policy_kwargs.net_arch": [64, 64]},
+            "medium": {"batch_size": 128, "policy_kwargs.net_arch": [128, 128]},
+        }
+    ),
+}
+_GREEDY = _SHARED | {"policy_kwargs.exploration_std": choice([0.1, 0.2, 0.4])}
+_ACTOR_EXPERT = _SHARED | {
+    "qf_learning_rate": log_uniform(1e-4, 3e-3),
+    "elites": choice(
+        {
+            "2 of 4, climbing": {"n_candidates": 4, "elite_fraction": 0.5, "ascent_steps": 1},
+            "2 of 8, climbing": {"n_candidates": 8, "elite_fraction": 0.25, "ascent_steps": 1},
+            "3 of 16": {"n_candidates": 16, "elite_fraction": 0.15, "ascent_steps": 0},
+        }
+    ),
+    "ascent_step_size": log_uniform(0.03, 0.4),
+    "target_policy_noise": log_uniform(0.02, 0.3),
+    "policy_kwargs.n_components": choice([2, 4]),
+    "policy_kwargs.min_std": log_uniform(0.03, 0.5),
+}
+
+ALGORITHMS: dict[str, tuple[type[ContinuousQLearning], SearchSpace]] = {
+    "actor_expert": (ActorExpert, SearchSpace(_ACTOR_EXPERT)),
+    "naf": (NAF, SearchSpace(_GREEDY)),
+    "picnn": (PICNN, SearchSpace(_GREEDY | {"policy_kwargs.entropy_coef": choice([0.002, 0.02])})),
+    "qt_opt": (QTOpt, SearchSpace(_GREEDY | {"policy_kwargs.n_samples": choice([24, 64])})),
+    "wire_fitting": (WireFitting, SearchSpace(_GREEDY | {"policy_kwargs.n_wires": choice([8, 32, 100])})),
+}
