@@ -27,7 +27,6 @@ from sb3_actor_expert.zoo import register
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
-FIGURES = ROOT / "docs" / "figures"
 EVALUATION_SEED = 10_000
 
 

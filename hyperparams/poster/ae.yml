@@ -10,6 +10,7 @@ default: &default
   qf_learning_rate: !!float 1e-3
   actor_batch_size: 32
   n_candidates: 30
+  n_uniform_candidates: 0
   elite_fraction: 0.2
   ascent_steps: 0
   target_policy_noise: 0

@@ -10,10 +10,12 @@ default: &default
   qf_learning_rate: !!float 1e-3
   actor_batch_size: 32
   n_candidates: 10
+  n_uniform_candidates: 0
   elite_fraction: 0.6
   ascent_steps: 10
   ascent_step_size: 0.01
   normalize_ascent: false
+  action_decay: 0
   ascend_all: true
   target_policy_noise: 0
   policy_kwargs: &policy

@@ -70,10 +70,6 @@ class Actor(ObservationModel, BoxPolicy):
         logits, means, stds = by_component.split_with_sizes([1, self.action_dim, self.action_dim], dim=2)
         return logits, means, stds
 
-    def _max_action(self, outputs: th.Tensor) -> th.Tensor:
-        logits, means, _ = self._split(outputs)
-        return row_of_largest(logits, means).tanh()
-
     def distribution(self, obs: PyTorchObs) -> GaussianMixture:
         """The mixture for a batch of raw observations."""
         logits, means, stds = self._split(self.net(self.features(obs)))
@@ -81,15 +77,23 @@ class Actor(ObservationModel, BoxPolicy):
         return GaussianMixture(logits.squeeze(2).log_softmax(dim=1), means.tanh(), stds)
 
     def max_action(self, obs: PyTorchObs) -> th.Tensor:
-        """The max action of the weights being trained, which the TD target uses."""
-        return self._max_action(self.net(self.features(obs)))
+        """The mean of the heaviest component, by the averaged weights if there are any."""
+        outputs = (
+            self.net(self.features(obs))
+            if self.averaged is None
+            else self.extract_features(self.normalizer(obs), self.averaged)
+        )
+        logits, means, _ = self._split(outputs)
+        return row_of_largest(logits, means).tanh()
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        if not deterministic:
-            return self.distribution(obs).sample(1)[0]
-        if self.averaged is None:
-            return self.max_action(obs)
-        return self._max_action(self.extract_features(self.normalizer(obs), self.averaged))
+        return self.max_action(obs) if deterministic else self.distribution(obs).sample(1)[0]
+
+    def train(self, mode: bool = True) -> "Actor":
+        super().train(mode)
+        if self.averaged is not None:
+            self.averaged.eval()
+        return self
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self.forward(observation, deterministic)

@@ -27,11 +27,13 @@ class ActorExpert(ContinuousQLearning):
     It takes the arguments of :class:`CheckedOffPolicyAlgorithm`, where ``learning_rate`` is the Actor's, and these:
 
     :param qf_learning_rate: The Expert's learning rate or schedule. By default it is ``learning_rate``.
-    :param n_candidates: N, the number of actions drawn from the Actor in each state
+    :param n_candidates: N, the number of actions tried in each state
+    :param n_uniform_candidates: How many of them are uniform, not drawn from the Actor, so that it can still find other peaks
     :param elite_fraction: rho. The Actor is fitted to the best ceil(rho N) candidates.
     :param actor_batch_size: How many states of each batch train the Actor, at most
     :param ascent_steps: Steps of gradient ascent on Q. 0 is the paper's AE, and more is AE+.
     :param ascent_step_size: Size of each step, for actions scaled to [-1, 1]
+    :param action_decay: How strongly each step also shrinks the action, in the directions that leave Q unchanged
     :param normalize_ascent: Whether the step follows the gradient divided by its root mean square, or the plain gradient
     :param ascend_all: Whether every candidate climbs before the ranking, as in the paper, or only the elites after it
     """
@@ -54,20 +56,24 @@ class ActorExpert(ContinuousQLearning):
         *args: Any,
         qf_learning_rate: float | Schedule | None = None,
         n_candidates: int = 4,
+        n_uniform_candidates: int = 1,
         elite_fraction: float = 0.5,
-        actor_batch_size: int = 64,
+        actor_batch_size: int = 32,
         ascent_steps: int = 1,
-        ascent_step_size: float = 0.2,
+        ascent_step_size: float = 0.12,
+        action_decay: float = 0.6,
         normalize_ascent: bool = True,
         ascend_all: bool = False,
         **kwargs: Any,
     ):
         self.qf_learning_rate = qf_learning_rate
         self.n_candidates = n_candidates
+        self.n_uniform_candidates = n_uniform_candidates
         self.elite_fraction = elite_fraction
         self.actor_batch_size = actor_batch_size
         self.ascent_steps = ascent_steps
         self.ascent_step_size = ascent_step_size
+        self.action_decay = action_decay
         self.normalize_ascent = normalize_ascent
         self.ascend_all = ascend_all
         super().__init__(policy, env, *args, **kwargs)
@@ -78,7 +84,7 @@ class ActorExpert(ContinuousQLearning):
 
         obs = pytree.tree_map(lambda x: x[: self.actor_batch_size], batch.observations)
         mixture = self.actor.distribution(obs)
-        elites, advantage = self.find_elites(obs, mixture, coefficients["ascent_step_size"])
+        elites, advantage = self.find_elites(obs, mixture, coefficients["ascent_step_size"], coefficients["action_decay"])
         loss = -mixture.log_prob(elites).mean()
         descend(self.actor.optimizer, loss, coefficients["actor_rate"])
         self.actor.update_average()
@@ -87,7 +93,9 @@ class ActorExpert(ContinuousQLearning):
         return [*expert_metrics, loss, std, mixture.log_weights.amax(dim=1).exp().mean(), advantage]
 
     @th.no_grad()
-    def find_elites(self, obs: PyTorchObs, mixture: GaussianMixture, step_size: Scalar) -> tuple[th.Tensor, th.Tensor]:
+    def find_elites(
+        self, obs: PyTorchObs, mixture: GaussianMixture, step_size: Scalar, decay: Scalar
+    ) -> tuple[th.Tensor, th.Tensor]:
         """
         Algorithms 2 and 3: the actions that the Actor is fitted to.
 
@@ -95,13 +103,15 @@ class ActorExpert(ContinuousQLearning):
             and by how much their mean value exceeds that of all the candidates at the ranking, in the reward's units
         """
         q = self.critic.q_function(self.critic.features(obs))
-        candidates = mixture.sample(self.n_candidates)
+        candidates = mixture.sample(self.n_candidates - self.n_uniform_candidates)
+        uniform = th.rand(self.n_uniform_candidates, *candidates.shape[1:], device=candidates.device) * 2 - 1
+        candidates = th.cat([candidates, uniform])
         if self.ascend_all:
-            candidates = ascend(q, candidates, self.ascent_steps, step_size, self.normalize_ascent)
+            candidates = ascend(q, candidates, self.ascent_steps, step_size, self.normalize_ascent, decay)
         values = q(candidates)
         elite_values, elites = select_elites(values, candidates, count_elites(self.n_candidates, self.elite_fraction))
         if not self.ascend_all:
-            elites = ascend(q, elites, self.ascent_steps, step_size, self.normalize_ascent)
+            elites = ascend(q, elites, self.ascent_steps, step_size, self.normalize_ascent, decay)
         return elites, (elite_values.mean() - values.mean()) * self.critic.value_scale.center_and_radius[1]
 
     def _coefficients(self) -> dict[str, float]:
@@ -111,11 +121,12 @@ class ActorExpert(ContinuousQLearning):
             coefficients["critic_rate"] = self._current_rate(FloatSchedule(self.qf_learning_rate))
             self.logger.record("train/qf_learning_rate", coefficients["critic_rate"])
         coefficients["ascent_step_size"] = float(self.ascent_step_size)
+        coefficients["action_decay"] = float(self.action_decay)
         return coefficients
 
     def _structure(self) -> tuple[Any, ...]:
-        n_elites = count_elites(self.n_candidates, self.elite_fraction)
-        return self.n_candidates, n_elites, self.actor_batch_size, self.ascent_steps, self.normalize_ascent, self.ascend_all
+        candidates = self.n_candidates, self.n_uniform_candidates, count_elites(self.n_candidates, self.elite_fraction)
+        return *candidates, self.actor_batch_size, self.ascent_steps, self.normalize_ascent, self.ascend_all
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.critic.optimizer, self.actor.optimizer]
@@ -125,14 +136,20 @@ class ActorExpert(ContinuousQLearning):
         if self.qf_learning_rate is not None:
             self.qf_learning_rate = check_rate("qf_learning_rate", self.qf_learning_rate)
         self.n_candidates = check_int("n_candidates", self.n_candidates)
+        self.n_uniform_candidates = check_int("n_uniform_candidates", self.n_uniform_candidates, low=0)
+        if self.n_uniform_candidates >= self.n_candidates:
+            raise ValueError(f"`n_candidates` must exceed `n_uniform_candidates`, which is {self.n_uniform_candidates}")
         self.elite_fraction = check_float("elite_fraction", self.elite_fraction, high=1, above=True)
         self.actor_batch_size = check_int("actor_batch_size", self.actor_batch_size)
         self.ascent_steps = check_int("ascent_steps", self.ascent_steps, low=0)
         self.ascent_step_size = check_float("ascent_step_size", self.ascent_step_size)
+        self.action_decay = check_float("action_decay", self.action_decay)
         self.normalize_ascent = check_bool("normalize_ascent", self.normalize_ascent)
         self.ascend_all = check_bool("ascend_all", self.ascend_all)
         if self.ascent_steps == 0 and count_elites(self.n_candidates, self.elite_fraction) == self.n_candidates:
-            raise ValueError("With `ascent_steps=0`, `elite_fraction` must leave out some of `n_candidates`, or the Actor cannot learn")
+            raise ValueError(
+                "With `ascent_steps=0`, `elite_fraction` must leave out some of `n_candidates`, or the Actor cannot learn"
+            )
 
     def _setup_model(self) -> None:
         super()._setup_model()

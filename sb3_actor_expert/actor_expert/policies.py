@@ -20,7 +20,7 @@ class ActorExpertPolicy(QPolicy):
     :param min_std: Lower bound on their standard deviations, for actions scaled to [-1, 1]
     :param max_std: Upper bound on their standard deviations
     :param layer_norm: Whether the Actor's hidden layers have layer norm
-    :param average_actor: Whether deterministic actions come from a running average of the Actor's weights
+    :param average_actor: Whether the max action comes from a running average of the Actor's weights
     :param n_critics: Number of Expert networks. Their minimum is the value.
     :param n_bins: Number of bins of the Expert's categorical loss, or None for the squared loss
     :param batch_norm: Whether the Expert's hidden layers have batch norm and weight rows of unit length

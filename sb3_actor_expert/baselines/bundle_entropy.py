@@ -6,8 +6,7 @@ import torch as th
 import torch.nn.functional as F
 
 NEWTON_STEPS = 2
-#: The line search tries this many step sizes at once, each a third of the last
-LINE_SEARCH_SIZES = 10
+LINE_SEARCH_DIGITS = 3
 
 
 def entropy(x: th.Tensor) -> th.Tensor:
@@ -40,13 +39,14 @@ def minimize(f: Callable[[th.Tensor], th.Tensor], x: th.Tensor, n_rounds: int) -
             weights = F.pad(weights, (0, 1))
             for _ in range(NEWTON_STEPS):
                 weights = _newton_step(weights, slopes, offsets)
-        x = _minimizer(weights, slopes)
+        x = _logits(weights, slopes).sigmoid()
     best = th.stack([*objectives, f(x) - entropy(x)]).argmin(dim=0)
     return th.stack([*points, x]).take_along_dim(best.view(1, -1, 1), dim=0)[0]
 
 
-def _minimizer(weights: th.Tensor, slopes: th.Tensor) -> th.Tensor:
-    return (-(weights.unsqueeze(2) * slopes).sum(dim=1)).sigmoid()
+def _logits(weights: th.Tensor, slopes: th.Tensor) -> th.Tensor:
+    """The logits of the point that minimizes the weighted planes less the entropy."""
+    return -(weights.unsqueeze(2) * slopes).sum(dim=1)
 
 
 def _solve(matrices: th.Tensor, vectors: th.Tensor) -> th.Tensor:
@@ -61,7 +61,8 @@ def _solve(matrices: th.Tensor, vectors: th.Tensor) -> th.Tensor:
 
 def _newton_step(weights: th.Tensor, slopes: th.Tensor, offsets: th.Tensor) -> th.Tensor:
     """One projected Newton step up the dual, b'w - sum softplus(-G'w), for the planes' weights w on the simplex."""
-    x = _minimizer(weights, slopes).unsqueeze(1)
+    logits = _logits(weights, slopes)
+    x = logits.sigmoid().unsqueeze(1)
     heights = offsets + (slopes * x).sum(dim=2)
 
     # The heaviest plane absorbs the constraint that weights sum to 1. Unused planes that lie below it stay unused.
@@ -74,11 +75,19 @@ def _newton_step(weights: th.Tensor, slopes: th.Tensor, offsets: th.Tensor) -> t
     # Planes can outnumber the dimensions, which makes the Hessian singular
     damping = 1e-4 * (differences.square() * x * (1 - x)).sum(dim=2) + 1e-6
     direction = _solve(hessian + damping.unsqueeze(1) * (planes == planes.unsqueeze(1)), gradient * free)
-    direction = direction / direction.abs().amax(dim=1, keepdim=True).clamp(min=1)
+    direction = th.where(weights > 1e-6, direction, direction.clamp(min=0))
+    direction = direction - pivot * direction.sum(dim=1, keepdim=True)
+    room = th.where(direction < 0, weights / -direction, 2.0).amin(dim=1, keepdim=True).clamp(max=2)
+    return (weights + _line_search(logits, room * direction, slopes, offsets) * room * direction).clamp(min=0)
 
-    sizes = 3.0 ** -th.arange(LINE_SEARCH_SIZES, device=weights.device).view(-1, 1, 1)
-    others = (weights + sizes * direction).clamp(min=0) * ~pivot
-    total = others.sum(dim=2, keepdim=True)
-    trials = th.cat([weights.unsqueeze(0), (others + pivot * (1 - total).clamp(min=0)) / total.clamp(min=1)])
-    duals = (trials * offsets).sum(dim=2) - F.softplus(-(trials.unsqueeze(3) * slopes).sum(dim=2)).sum(dim=2)
-    return trials.take_along_dim(duals.argmax(dim=0).view(1, -1, 1), dim=0)[0]
+
+def _line_search(logits: th.Tensor, step: th.Tensor, slopes: th.Tensor, offsets: th.Tensor) -> th.Tensor:
+    """The share of ``step`` that maximizes the dual. It must be precise: with steep planes the dual is nearly kinked."""
+    logit_step, offset_step = _logits(step, slopes).unsqueeze(1), (step * offsets).sum(dim=1, keepdim=True)
+    ticks = th.arange(1, 11, device=step.device)
+    share = th.zeros_like(offset_step)
+    for digit in range(1, LINE_SEARCH_DIGITS + 1):
+        x = (logits.unsqueeze(1) + (share + ticks / 10**digit).unsqueeze(2) * logit_step).sigmoid()
+        still_rising = offset_step > (x * logit_step).sum(dim=2)
+        share = (share + still_rising.sum(dim=1, keepdim=True) / 10**digit).clamp(max=1)
+    return share

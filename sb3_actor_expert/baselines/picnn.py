@@ -84,6 +84,8 @@ class PICNNPolicy(GreedyPolicy):
     :param entropy_coef: Weight of the entropy in Q. It is 1 on the poster, where values are not normalized.
     """
 
+    not_exportable = "its argmax differentiates the network, which an exported program cannot do"
+
     critic: ConcaveCritic
 
     def __init__(self, *args: Any, n_rounds: int = 5, entropy_coef: float = 0.002, **kwargs: Any):
@@ -95,9 +97,10 @@ class PICNNPolicy(GreedyPolicy):
         return ConcaveCritic(entropy_coef=self.entropy_coef, **kwargs)
 
     def argmax(self, critic: ConcaveCritic, features: th.Tensor) -> th.Tensor:
-        f = critic.convex_function(features)
-        center = features.new_full((features.shape[0], critic.action_dim), 0.5)
-        return 2 * bundle_entropy.minimize(lambda x: f(2 * x - 1) / self.entropy_coef, center, self.n_rounds) - 1
+        with th.inference_mode(False), th.no_grad():  # The search differentiates f, even if the caller is in inference mode
+            f = critic.convex_function(features)
+            center = th.full((features.shape[0], critic.action_dim), 0.5, device=features.device)
+            return 2 * bundle_entropy.minimize(lambda x: f(2 * x - 1) / self.entropy_coef, center, self.n_rounds) - 1
 
 
 MlpPolicy = PICNNPolicy

@@ -1,21 +1,26 @@
 import math
-import warnings
-from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, Schedule, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import (
+    MaybeCallback,
+    PyTorchObs,
+    RolloutReturn,
+    Schedule,
+    TrainFreq,
+    TrainFrequencyUnit,
+)
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_actor_expert.common.arguments import check_int
 from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
-from sb3_actor_expert.common.compilation import CompilationError, CompiledFunction
+from sb3_actor_expert.common.executor import Executor
 from sb3_actor_expert.common.networks import descend
 from sb3_actor_expert.common.normalization import Scalar
-from sb3_actor_expert.common.transitions import Batch, Observation, check_finite, sample_batch, to_device
+from sb3_actor_expert.common.transitions import Batch, Observation, check_finite, sample_batch
 
 SelfQLearning = TypeVar("SelfQLearning", bound="ContinuousQLearning")
 
@@ -30,16 +35,17 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
 
     #: What :meth:`_update` returns, in order
     metric_names: ClassVar[tuple[str, ...]] = ("critic_loss", "q_value")
+    #: Whether the policy expects observations that went through ``VecNormalize``
+    _trained_normalized = False
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._compiled: dict[str, tuple[Any, CompiledFunction]] = {}
-        self._compiled_tensors: list[tuple[int, bool]] = []
-        self._compile_failed = False
+        self._executor = Executor()
+        self._next_action: tuple[Any, th.Tensor, th.cuda.Event] | None = None
         self._unlogged_metrics: th.Tensor | None = None
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_compiled", "_compiled_tensors", "_compile_failed", "_unlogged_metrics"]
+        return [*super()._excluded_save_params(), "_executor", "_next_action", "_unlogged_metrics"]
 
     def _update(self, batch: Batch, coefficients: dict[str, Scalar]) -> list[th.Tensor]:
         """One step of Q-learning. It runs eagerly or compiled, so it keeps to fixed shapes and never reads a tensor's value."""
@@ -54,7 +60,7 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
             actions = th.stack([batch.actions, next_actions])
             next_values = target.next_values(th.stack([features, next_features]), actions).amin(dim=0)
             targets = batch.rewards + batch.discounts * target.value_scale.denormalize(next_values)
-            critic.value_scale.update(batch.rewards, targets, coefficients["gamma"], coefficients["tau"])
+            targets = critic.value_scale.update(batch.rewards, targets, coefficients["gamma"], coefficients["tau"])
 
         loss = critic.loss(th.stack([features, next_features]), actions, critic.value_scale.normalize(targets))
         descend(critic.optimizer, loss, coefficients["critic_rate"])
@@ -66,7 +72,12 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
         """The numbers that :meth:`_update` uses, and that can change without compiling again."""
         rate = self._current_rate(self.lr_schedule)
         self.logger.record("train/learning_rate", rate)
-        return {"critic_rate": rate, "gamma": float(self.gamma), "tau": float(self.tau), "target_noise": float(self.target_policy_noise)}
+        return {
+            "critic_rate": rate,
+            "gamma": float(self.gamma),
+            "tau": float(self.tau),
+            "target_noise": float(self.target_policy_noise),
+        }
 
     def _structure(self) -> tuple[Any, ...]:
         """The settings that :meth:`_update` reads from the model, so that a callback which changes one compiles it again."""
@@ -95,7 +106,9 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
         metrics = []
         for _ in range(gradient_steps):
             batch = sample_batch(self.replay_buffer, batch_size, self.gamma, self._vec_normalize_env)
-            metrics.append(self._call(self._training_step, (batch, coefficients), (batch_size, *self._structure())).clone())
+            metrics.append(
+                self._executor.call(self, self._training_step, (batch, coefficients), (batch_size, *self._structure())).clone()
+            )
             self._n_updates += 1
         if metrics:
             self._unlogged_metrics = th.stack(metrics).mean(dim=0) if len(metrics) > 1 else metrics[0]
@@ -119,22 +132,9 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
         self._log_metrics()
         super().dump_logs()
 
-    def _call(self, function: Callable[..., th.Tensor], args: tuple[Any, ...], structure: Any) -> th.Tensor:
-        """Call ``function`` on arguments that are on the CPU, through its compiled form if there is or should be one."""
-        compiled_structure, compiled = self._compiled.get(function.__name__, (None, None))
-        if compiled is None or compiled_structure != structure:
-            compiled = self._compile(function, args) if self._should_compile() else None
-            if compiled is None:
-                return function(*to_device(args, self.device))
-            self._compiled[function.__name__] = structure, compiled
-        return compiled(*args)
-
     def _should_compile(self) -> bool:
-        # The first update is always eager: it creates the optimizers' state
-        if not self.compile or self._compile_failed or not all(optimizer.state for optimizer in self._optimizers()):
-            return False
         if self.compile != "auto":
-            return True
+            return bool(self.compile)
         assert isinstance(self.train_freq, TrainFreq)
         planned = max(self._total_timesteps - self.num_timesteps, 0)
         if self.gradient_steps >= 0:
@@ -143,46 +143,42 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
             planned = by_step * planned * self.gradient_steps // (self.train_freq.frequency * self.n_envs)
         return self._n_updates + planned >= AUTO_COMPILE_UPDATES
 
-    def _compile(self, function: Callable[..., th.Tensor], args: tuple[Any, ...]) -> CompiledFunction | None:
-        if self.verbose >= 1 and not self._compiled:
-            print("Compiling the update, which takes up to a minute the first time")
-        try:
-            compiled = CompiledFunction(function, args, self.policy, self._optimizers())
-        except CompilationError as error:
-            if self.compile != "auto":
-                raise
-            self._compile_failed = True
-            warnings.warn(f"{self.name} trains eagerly, which is slower, because compiling failed: {error}", stacklevel=2)
-            return None
-        self._compiled_tensors = self._tensors()
-        return compiled
-
-    def _tensors(self) -> list[tuple[int, bool]]:
-        """Identifies the memory that compiled functions work on. Loading weights or freezing a layer changes it."""
-        states = [value for optimizer in self._optimizers() for state in optimizer.state.values() for value in state.values()]
-        tensors = [*self.policy.parameters(), *self.policy.buffers(), *filter(th.is_tensor, states)]
-        return [(tensor.data_ptr(), tensor.requires_grad) for tensor in tensors]
-
-    def _forget_stale_compilation(self) -> None:
-        if self._compiled and (not self.compile or self._compiled_tensors != self._tensors()):
-            self._compiled.clear()
-
     def set_parameters(self, *args: Any, **kwargs: Any) -> None:
         super().set_parameters(*args, **kwargs)
-        self._forget_stale_compilation()
+        self._executor.refresh(self)
 
     def _explore(self, obs: PyTorchObs) -> th.Tensor:
         with th.no_grad():
             return self.policy(obs, deterministic=False)
 
-    def _sample_action(self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    def _start_action(self) -> th.Tensor:
+        obs = obs_as_tensor(self._last_obs, th.device("cpu"))  # type: ignore[arg-type]
+        return self._executor.call(self, self._explore, (obs,), self.n_envs)
+
+    def _finish_action(self) -> th.Tensor:
+        if self._next_action is not None and self._next_action[0] is self._last_obs:
+            _, action, arrived = self._next_action
+            arrived.synchronize()
+            return action
+        return self._start_action().cpu()
+
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
+        rollout = super().collect_rollouts(*args, **kwargs)
+        if self.device.type == "cuda" and self.num_timesteps >= self.learning_starts:
+            # Queued ahead of the update, the next action does not wait for it, and the environment steps while it runs
+            action = self._start_action().to("cpu", non_blocking=True)
+            self._next_action = self._last_obs, action, th.cuda.current_stream(self.device).record_event()
+        return rollout
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Like SB3's, but through the compiled policy, and with uniform actions that fade out instead of stopping."""
         shape = (n_envs, *self.action_space.shape)
         if self.num_timesteps < learning_starts:
             actions = np.random.uniform(-1, 1, shape)
         else:
-            obs = obs_as_tensor(self._last_obs, th.device("cpu"))  # type: ignore[arg-type]
-            actions = self._call(self._explore, (obs,), n_envs).cpu().numpy().reshape(shape).copy()
+            actions = self._finish_action().numpy().reshape(shape).copy()
             if self._n_transitions < self.uniform_steps:
                 uniform = np.random.uniform(0, self.uniform_steps, n_envs) > self._n_transitions
                 actions[uniform] = np.random.uniform(-1, 1, shape)[uniform]
@@ -209,7 +205,9 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
         self._n_transitions += self.n_envs
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
-        self._forget_stale_compilation()
+        self._executor.refresh(self)
+        self._next_action = None
+        self._trained_normalized = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
         result = super()._setup_learn(*args, **kwargs)
         check_finite("observation", self._last_obs, self.num_timesteps)
         return result
@@ -255,6 +253,8 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
             features = self.critic.features(obs)
             shape = np.broadcast_shapes(actions.shape[:n_leading], (len(features),) if batched else ())
             scaled = np.broadcast_to(self.policy.scale_action(actions), shape + self.action_space.shape)
-            candidates = th.tensor(scaled, dtype=th.float32, device=self.device).view(-1, len(features), self.critic.action_dim)
+            candidates = th.tensor(scaled, dtype=th.float32, device=self.device).view(
+                -1, len(features), self.critic.action_dim
+            )
             values = self.critic.value_scale.denormalize(self.critic.q_function(features)(candidates))
         return values.cpu().numpy().reshape(shape)

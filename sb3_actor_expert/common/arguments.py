@@ -85,4 +85,6 @@ def check_action_space(space: spaces.Space) -> None:
         raise AssertionError(f"The algorithm only supports a Box of floats as action space, not {space}: {fix}")
     with np.errstate(over="ignore", invalid="ignore"):
         if not np.isfinite(space.high - space.low).all():
-            raise AssertionError(f"Continuous action space must have a finite lower and upper bound and range, not {space}: {fix}")
+            raise AssertionError(
+                f"Continuous action space must have a finite lower and upper bound and range, not {space}: {fix}"
+            )

@@ -1,4 +1,3 @@
-import pickle
 from typing import Any, ClassVar, Literal, TypeVar
 
 import torch as th
@@ -19,7 +18,14 @@ from sb3_actor_expert.common.arguments import (
     check_rate,
 )
 from sb3_actor_expert.common.policies import QPolicy
-from sb3_actor_expert.common.saving import FORMAT_VERSION, PathOrFile, check_saved_model, replacing
+from sb3_actor_expert.common.saving import (
+    FORMAT_VERSION,
+    PathOrFile,
+    check_format,
+    check_saved_model,
+    refusing_damage,
+    replacing,
+)
 
 SelfModel = TypeVar("SelfModel", bound="CheckedOffPolicyAlgorithm")
 
@@ -67,7 +73,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self,
         policy: str | type[QPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule = 1.2e-3,
         buffer_size: int = 1_000_000,
         learning_starts: int = 100,
         batch_size: int = 128,
@@ -190,6 +196,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save the replay buffer as a pickle file. If saving fails, a file that was at ``path`` stays whole."""
+        vars(self.replay_buffer)["format_version"] = FORMAT_VERSION
         with replacing(path, ".pkl") as file:
             super().save_replay_buffer(file)
 
@@ -197,16 +204,18 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         """Load a replay buffer. Its transitions are sampled with this model's ``n_steps`` and ``gamma``."""
         own = self.replay_buffer
         try:
-            super().load_replay_buffer(path, truncate_last_traj)
+            with refusing_damage(path, "replay buffer"):
+                super().load_replay_buffer(path, truncate_last_traj)
             loaded = self.replay_buffer
-        except (EOFError, pickle.UnpicklingError) as error:
-            raise ValueError(f"{path} is truncated or is not a saved replay buffer: {error}") from error
         finally:
             self.replay_buffer = own
         assert own is not None and loaded is not None
+        check_format(path, getattr(loaded, "format_version", FORMAT_VERSION))  # The buffers of SB3's algorithms have none
         for name in ("obs_shape", "action_dim", "n_envs"):
             if getattr(loaded, name) != getattr(own, name):
-                raise ValueError(f"The buffer in {path} has {name} {getattr(loaded, name)}, but the model has {getattr(own, name)}")
+                raise ValueError(
+                    f"The buffer in {path} has {name} {getattr(loaded, name)}, but the model has {getattr(own, name)}"
+                )
         if self.replay_buffer_class is None and {type(own), type(loaded)} <= {ReplayBuffer, NStepReplayBuffer}:
             # These two store the same arrays and differ only in how they sample
             vars(own).update({name: value for name, value in vars(loaded).items() if name not in ("n_steps", "gamma")})

@@ -51,7 +51,7 @@ class CompiledFunction:
         self._floats = [leaf if isinstance(leaf, float) else None for leaf in leaves]
         try:
             with _LOCK:
-                with _traceable(optimizers), _without_python_state(module):
+                with _traceable(optimizers), _unchanged(state_tensors(module, optimizers)), _without_python_state(module):
                     graph, state = _record(lambda *flat: [function(*pytree.tree_unflatten(flat, structure))], self._arguments)
                 inputs = [*self._arguments, *state]
                 kernel = _compile(graph, inputs)
@@ -122,6 +122,23 @@ def _replay(graph: th.cuda.CUDAGraph, output: th.Tensor, keep_alive: list[th.Ten
     return output
 
 
+def state_tensors(module: nn.Module, optimizers: Sequence[th.optim.Optimizer]) -> list[th.Tensor]:
+    """Every tensor that an update may change in place."""
+    states = [value for optimizer in optimizers for state in optimizer.state.values() for value in state.values()]
+    return [*module.parameters(), *module.buffers(), *filter(th.is_tensor, states)]
+
+
+@contextlib.contextmanager
+def _unchanged(tensors: list[th.Tensor]) -> Iterator[None]:
+    """Recording uses fake data, but an operation on the model's tensors alone, such as counting a step, really runs."""
+    copies = [tensor.detach().clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, original in zip(tensors, copies, strict=True):
+            tensor.detach().copy_(original)
+
+
 @contextlib.contextmanager
 def _traceable(optimizers: Sequence[th.optim.Optimizer]) -> Iterator[None]:
     """Make the optimizers do their arithmetic on tensors, as they do for ``torch.compile``."""
@@ -144,17 +161,17 @@ def _without_python_state(module: nn.Module) -> Iterator[None]:
     """Refuse a user's module that counts its calls or draws from Python's generators: a graph would freeze them."""
     custom = [part for part in module.modules() if type(part).__module__.partition(".")[0] not in _STATELESS_PACKAGES]
 
-    def generators() -> str:
-        return repr((random.getstate(), np.random.get_state())) if custom else ""
+    def snapshot() -> tuple[Any, ...]:
+        numbers = [{name: value for name, value in vars(part).items() if isinstance(value, int | float)} for part in custom]
+        return numbers, random.getstate(), np.random.get_state()
 
-    def attributes() -> list[dict[str, Any]]:
-        return [{name: value for name, value in vars(part).items() if isinstance(value, int | float)} for part in custom]
-
-    generators_before, attributes_before = generators(), attributes()
+    before = numbers, python_generator, numpy_generator = snapshot()
     try:
         yield
-        if (generators(), attributes()) != (generators_before, attributes_before):
+        if custom and repr(snapshot()) != repr(before):
             raise TypeError("a custom module changes Python numbers, or draws from Python's or NumPy's generator")
     finally:
-        for part, values in zip(custom, attributes_before, strict=True):
+        for part, values in zip(custom, numbers, strict=True):
             vars(part).update(values)
+            random.setstate(python_generator)
+            np.random.set_state(numpy_generator)

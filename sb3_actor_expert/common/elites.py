@@ -22,20 +22,25 @@ def count_elites(n_candidates: int, elite_fraction: float) -> int:
 def select_elites(values: th.Tensor, candidates: th.Tensor, n_elites: int) -> tuple[th.Tensor, th.Tensor]:
     """Algorithm 2: the values and the actions of each state's best candidates, best first."""
     elite_values, order = values.topk(n_elites, dim=0)
-    return elite_values, candidates.take_along_dim(order.unsqueeze(2), dim=0)
+    return elite_values, candidates.gather(0, order.unsqueeze(2).expand(-1, -1, candidates.shape[2]))
 
 
-def ascend(q: QFunction, actions: th.Tensor, n_steps: int, step_size: Scalar, normalize: bool) -> th.Tensor:
+def ascend(
+    q: QFunction, actions: th.Tensor, n_steps: int, step_size: Scalar, normalize: bool, decay: Scalar = 0.0
+) -> th.Tensor:
     """
     Algorithm 3's gradient ascent on Q, inside [-1, 1].
 
     :param normalize: Divide each action's gradient by its root mean square, so that ``step_size`` is a distance
+    :param decay: Each step also pulls the action towards zero, by this times ``step_size``, along the directions in which
+        Q does not change. In many dimensions Q says little about most directions, and they would drift to the bounds.
     """
     for _ in range(n_steps):
         with th.enable_grad():
             actions = actions.detach().requires_grad_()
             (gradient,) = th.autograd.grad(q(actions).sum(), actions)
-        if normalize:
-            gradient = gradient / (gradient.square().mean(dim=2, keepdim=True).sqrt() + 1e-20)
-        actions = (actions.detach() + step_size * gradient).clamp(-1, 1)
+        actions = actions.detach()
+        direction = gradient / (gradient.square().mean(dim=2, keepdim=True).sqrt() + 1e-20)
+        sideways = actions - (actions * direction).mean(dim=2, keepdim=True) * direction
+        actions = (actions + step_size * ((direction if normalize else gradient) - decay * sideways)).clamp(-1, 1)
     return actions

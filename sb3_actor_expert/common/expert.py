@@ -38,7 +38,9 @@ class EnsembleLayer(nn.Module):
         if not self.batch_norm:
             return product + self.bias.view(len(product), -1, 1)
         channels = product.reshape(1, len(self.bias), -1)
-        return F.batch_norm(channels, self.running_mean, self.running_var, 1 + self.gain, self.bias, batch_statistics).view_as(product)
+        return F.batch_norm(channels, self.running_mean, self.running_var, 1 + self.gain, self.bias, batch_statistics).view_as(
+            product
+        )
 
 
 class Expert(Critic):
@@ -56,16 +58,27 @@ class Expert(Critic):
     """
 
     def __init__(
-        self, *, net_arch: list[int], activation_fn: type[nn.Module], n_critics: int, n_bins: int | None, batch_norm: bool, **kwargs: Any
+        self,
+        *,
+        net_arch: list[int],
+        activation_fn: type[nn.Module],
+        n_critics: int,
+        n_bins: int | None,
+        batch_norm: bool,
+        **kwargs: Any,
     ):
         super().__init__(**kwargs)
         if n_bins is not None and not self.value_scale.enabled:
-            raise ValueError("`normalize_values=False` needs `n_bins=None`: bins that do not follow the values would clip them")
+            raise ValueError(
+                "`normalize_values=False` needs `n_bins=None`: bins that do not follow the values would clip them"
+            )
         self.n_critics = check_int("n_critics", n_critics)
         self.head = ScalarValue() if n_bins is None else CategoricalValue(n_bins)
         widths = [self.features_dim + self.action_dim, *net_arch, self.head.n_outputs]
         self.widest_layer = self.n_critics * max(self.action_dim, *widths[1:])
         self.batch_norm = check_bool("batch_norm", batch_norm) and len(net_arch) > 0
+        # A row of unit length divides its weight among all the inputs, and the action is only a few of them
+        self.action_gain = 2.0 if self.batch_norm else 1.0
         self.layers = nn.ModuleList(
             EnsembleLayer(self.n_critics, n_inputs, n_outputs, self.batch_norm and depth < len(net_arch))
             for depth, (n_inputs, n_outputs) in enumerate(pairwise(widths))
@@ -79,7 +92,7 @@ class Expert(Critic):
         first, *others = self.layers
         # The features' share of the first layer is computed once a state, however many actions it has
         state_weight, action_weight = first.weight.flatten(0, 1).split([self.features_dim, self.action_dim], dim=1)
-        by_action = (action_weight @ actions.flatten(0, 1).T).unflatten(1, actions.shape[:2])
+        by_action = (self.action_gain * action_weight @ actions.flatten(0, 1).T).unflatten(1, actions.shape[:2])
         product = (state_weight @ features.T).unsqueeze(1) + by_action
         hidden = first.finish(product.view(*first.weight.shape[:2], -1), batch_statistics)
         for activation, layer in zip(self.activations, others, strict=True):

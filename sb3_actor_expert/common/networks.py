@@ -27,7 +27,9 @@ class ObservationModel(BaseModel):
         features_extractor: BaseFeaturesExtractor,
         normalize_images: bool,
     ):
-        super().__init__(observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images)
+        super().__init__(
+            observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images
+        )
         self.normalizer = normalizer
 
     def features(self, obs: PyTorchObs) -> th.Tensor:

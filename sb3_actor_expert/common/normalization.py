@@ -122,15 +122,20 @@ class ValueScale(nn.Module):
         center, radius = self.center_and_radius
         return center + radius * values
 
-    def update(self, rewards: th.Tensor, targets: th.Tensor, gamma: Scalar, tau: Scalar) -> None:
+    def update(self, rewards: th.Tensor, targets: th.Tensor, gamma: Scalar, tau: Scalar) -> th.Tensor:
+        """Make room for a batch of targets. Return them within the bounds that the rewards seen so far put on any value."""
         if not self.enabled:
-            return
+            return targets
         self.extreme_rewards.clamp_(min=th.stack([-rewards, rewards]).amax(1))
+        # A target beyond these is pure error, which would otherwise push the interval out for ever
+        below, above = self.extreme_rewards / (1 - gamma + 1e-9)
+        targets = targets.clamp(-below, above)
         self.extreme_targets.clamp_(min=th.stack([-targets, targets]).amax(1))
-        # No true value lies beyond this bound, so errors at the edge cannot push the interval out for ever
-        self.extreme_targets.clamp_(max=self.extreme_rewards / (1 - gamma + 1e-9))
         below, above = self.extreme_targets
-        self.approach(th.stack([above - below, self.HEADROOM * (above + below)]) / 2, self.MIN_RATE + (1 - self.MIN_RATE) * tau)
+        self.approach(
+            th.stack([above - below, self.HEADROOM * (above + below)]) / 2, self.MIN_RATE + (1 - self.MIN_RATE) * tau
+        )
+        return targets
 
     def approach(self, center_and_radius: th.Tensor, rate: Scalar) -> None:
         """Move the interval towards another. An empty one has nothing to preserve, and jumps."""

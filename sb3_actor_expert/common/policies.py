@@ -1,5 +1,5 @@
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
@@ -7,19 +7,28 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from stable_baselines3.common.utils import get_device
 from torch import nn
 
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_widths
 from sb3_actor_expert.common.critic import Critic
 from sb3_actor_expert.common.networks import frozen_copy
 from sb3_actor_expert.common.normalization import ObservationNormalizer
-from sb3_actor_expert.common.saving import replacing
+from sb3_actor_expert.common.saving import FORMAT_VERSION, check_format, refusing_damage, replacing
+from sb3_actor_expert.common.transitions import Observation, check_finite
+
+SelfPolicy = TypeVar("SelfPolicy", bound="BoxPolicy")
 
 
 class BoxPolicy(BasePolicy):
     """A policy whose networks act in [-1, 1], and whose every action lies inside the Box."""
 
     action_space: spaces.Box
+
+    def obs_to_tensor(self, observation: Observation) -> tuple[PyTorchObs, bool]:
+        converted = super().obs_to_tensor(observation)
+        check_finite("observation", observation)  # A search would turn it into an arbitrary action
+        return converted
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
         low, high = self.action_space.low, self.action_space.high
@@ -28,7 +37,7 @@ class BoxPolicy(BasePolicy):
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         if np.isnan(scaled_action).any():
-            raise ValueError("The policy's action is NaN: either the observation is not finite, or training has diverged")
+            raise ValueError("The policy's action is NaN: training has diverged")
         low, high = self.action_space.low, self.action_space.high
         action = (low + 0.5 * (scaled_action + 1) * (high - low)).astype(self.action_space.dtype, copy=False)
         return np.maximum(np.minimum(action, high), low)  # Rounding alone can leave the Box
@@ -43,8 +52,22 @@ class BoxPolicy(BasePolicy):
             self.train(mode)
 
     def save(self, path: str) -> None:
+        """Save the policy as SB3 does. If saving fails, a file that was at ``path`` stays whole."""
+        header = {"class": f"{type(self).__name__} of {type(self).__module__}", "format_version": FORMAT_VERSION}
         with replacing(path) as file:
-            super().save(file)  # type: ignore[arg-type]
+            th.save(header | {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}, file)
+
+    @classmethod
+    def load(cls: type[SelfPolicy], path: str, device: th.device | str = "auto") -> SelfPolicy:
+        with refusing_damage(path, "policy"):
+            saved = th.load(path, map_location="cpu", weights_only=False)
+        check_format(path, saved.get("format_version", FORMAT_VERSION))
+        try:
+            policy = cls(**saved["data"])
+            policy.load_state_dict(saved["state_dict"])
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise ValueError(f"{path} was saved by {saved.get('class', 'another class')}, and is no {cls.__name__}") from error
+        return policy.to(get_device(device))
 
 
 class QPolicy(BoxPolicy):
@@ -69,6 +92,8 @@ class QPolicy(BoxPolicy):
     """
 
     default_features_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+    #: Why the deterministic policy cannot be exported, if it cannot
+    not_exportable: ClassVar[str | None] = None
 
     critic: Critic
     critic_target: Critic

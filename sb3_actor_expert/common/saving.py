@@ -2,6 +2,7 @@ import contextlib
 import io
 import json
 import os
+import pickle
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 
 from stable_baselines3.common.save_util import open_path
 
-#: Saved with every model. Raise it, and migrate older files on loading, when what a file holds changes.
+#: Saved with every model, policy and buffer. Raise it, and migrate older files on loading, when what a file holds changes.
 FORMAT_VERSION = 1
 
 PathOrFile = str | Path | io.BufferedIOBase
@@ -36,18 +37,28 @@ def replacing(path: PathOrFile, default_suffix: str = "") -> Iterator[io.Buffere
         partial.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def refusing_damage(path: PathOrFile, kind: str) -> Iterator[None]:
+    """Turn the many ways in which reading a damaged file fails into one clear error."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError):
+        raise
+    except (zipfile.BadZipFile, pickle.UnpicklingError, EOFError, KeyError, OSError, RuntimeError) as error:
+        raise ValueError(f"{path} is truncated, or is not a saved {kind}: {error}") from error
+
+
+def check_format(path: PathOrFile, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise ValueError(f"{path} has format {version}, which is newer than {FORMAT_VERSION}: upgrade sb3_actor_expert")
+
+
 def check_saved_model(path: PathOrFile, algorithm: str) -> None:
     """Refuse a file that is damaged, or that another algorithm or a newer format wrote, before anything is unpickled."""
-    file = open_path(path, "r", suffix="zip")
-    try:
-        with zipfile.ZipFile(file) as archive:
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(open_path(path, "r", suffix="zip")) if isinstance(path, str | Path) else path
+        with refusing_damage(path, "model"), zipfile.ZipFile(file) as archive:
             data: dict[str, Any] = json.loads(archive.read("data"))
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise ValueError(f"{path} is truncated or is not a saved model: {error}") from error
-    finally:
-        if file is not path:
-            file.close()
     if data.get("_algorithm") != algorithm:
         raise ValueError(f"{path} was saved by {data.get('_algorithm', 'another algorithm')}, not by {algorithm}")
-    if data["_format_version"] > FORMAT_VERSION:
-        raise ValueError(f"{path} has format {data['_format_version']}, newer than {FORMAT_VERSION}: upgrade sb3_actor_expert")
+    check_format(path, data["_format_version"])

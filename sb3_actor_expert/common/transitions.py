@@ -7,7 +7,6 @@ import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
-from torch.utils import _pytree as pytree
 
 Observation = np.ndarray | dict[str, np.ndarray]
 
@@ -32,16 +31,19 @@ def sample_batch(buffer: ReplayBuffer, batch_size: int, gamma: float, env: VecNo
     finally:
         buffer.device = device
     discounts = (1 - data.dones) * (gamma if data.discounts is None else data.discounts)
-    return Batch(data.observations, data.actions.float(), data.next_observations, data.rewards.float().view(-1), discounts.float().view(-1))
+    return Batch(
+        data.observations,
+        data.actions.float(),
+        data.next_observations,
+        data.rewards.float().view(-1),
+        discounts.float().view(-1),
+    )
 
 
-def to_device(tree: Any, device: th.device) -> Any:
-    return tree if device == _CPU else pytree.tree_map_only(th.Tensor, lambda x: x.to(device, non_blocking=True), tree)
-
-
-def check_finite(name: str, value: Any, step: int) -> None:
+def check_finite(name: str, value: Any, step: int | None = None) -> None:
     if isinstance(value, dict):
         for key, part in value.items():
             check_finite(f"{name} {key!r}", part, step)
     elif not np.isfinite(value).all():
-        raise ValueError(f"The environment returned a NaN or infinite {name} at step {step}: {value}")
+        when = "" if step is None else f" at step {step}"
+        raise ValueError(f"NaN or infinite {name}{when}: {value}")

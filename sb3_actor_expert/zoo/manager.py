@@ -55,7 +55,9 @@ class Manager(ExperimentManager):
         try:
             return self.load_trial(self.storage, self.study_name, self._replayed_trial)
         except LookupError as error:
-            raise ValueError(f"The storage has no trial {self._replayed_trial} of {self.algo} in study {self.study_name!r}") from error
+            raise ValueError(
+                f"The storage has no trial {self._replayed_trial} of {self.algo} in study {self.study_name!r}"
+            ) from error
 
     def _with_trial(self, entry: dict[str, Any], sampled: dict[str, Any]) -> dict[str, Any]:
         """An entry with a trial's arguments on top. What ``-params`` sets wins, in a search as in a replay."""
@@ -86,7 +88,9 @@ class Manager(ExperimentManager):
         if not self._ours:
             return super().hyperparameters_optimization()
         sample = HYPERPARAMS_SAMPLER[self.algo]
-        with mock.patch.dict(HYPERPARAMS_SAMPLER, {self.algo: lambda *args: self._with_trial(self._hyperparams, sample(*args))}):
+        with mock.patch.dict(
+            HYPERPARAMS_SAMPLER, {self.algo: lambda *args: self._with_trial(self._hyperparams, sample(*args))}
+        ):
             super().hyperparameters_optimization()
         print(f"To train with one of the trials, pass --study-name {self.study_name} --trial-id <number>")
 

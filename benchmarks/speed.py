@@ -1,0 +1,102 @@
+"""Times `learn` end to end, with each library's defaults and one update a step. Run it on an otherwise idle machine."""
+
+import argparse
+import importlib
+import json
+import multiprocessing
+import os
+import platform
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+RESULTS = Path(__file__).parent / "results" / "speed"
+OUR_SIZE = {"batch_size": 128, "policy_kwargs": {"net_arch": [128, 128]}}
+AGENTS = {
+    "ActorExpert, compiled": ("sb3_actor_expert", "ActorExpert", {"compile": True}),
+    "ActorExpert, eager": ("sb3_actor_expert", "ActorExpert", {"compile": False}),
+    "SB3 SAC": ("stable_baselines3", "SAC", {}),
+    "SB3 SAC, our widths and batch": ("stable_baselines3", "SAC", OUR_SIZE),
+    "SB3 TD3": ("stable_baselines3", "TD3", {}),
+    "TQC": ("sb3_contrib", "TQC", {}),
+    "SBX SAC": ("sbx", "SAC", {}),
+    "SBX TD3": ("sbx", "TD3", {}),
+}
+BASELINES = {
+    f"{name}, {mode}": ("sb3_actor_expert", name, {"compile": mode == "compiled"})
+    for name in ("NAF", "PICNN", "QTOpt", "WireFitting")
+    for mode in ("compiled", "eager")
+}
+ENVS = ["Pendulum-v1", "HalfCheetah-v5", "Humanoid-v5"]
+BURN_IN_STEPS = 130
+N_WINDOWS = 5
+
+
+def measure(label: str, env: str, threads: int, device: str, seconds: float) -> dict[str, float]:
+    """Runs in a process of its own, so that memory and compile caches are this agent's alone."""
+    if device == "cpu":
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # The only limit that JAX honours
+    import gymnasium as gym
+    import torch as th
+
+    th.set_num_threads(threads)
+    package, name, kwargs = (AGENTS | BASELINES)[label]
+    model = getattr(importlib.import_module(package), name)("MlpPolicy", gym.make(env), seed=0, device=device, **kwargs)
+
+    def timed(steps: int) -> float:
+        start = time.perf_counter()
+        model.learn(steps, reset_num_timesteps=False)
+        if device == "cuda":
+            th.cuda.synchronize()
+        return time.perf_counter() - start
+
+    start_up = timed(BURN_IN_STEPS)
+    steps = max(int(20 / timed(20) * seconds / N_WINDOWS), 20)
+    rates = sorted(steps / timed(steps) for _ in range(N_WINDOWS))
+    return {
+        "steps_per_second": round(rates[N_WINDOWS // 2], 1),
+        "slowest": round(rates[0], 1),
+        "fastest": round(rates[-1], 1),
+        "start_up_seconds": round(start_up, 1),
+        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    }
+
+
+def measure_alone(*args: object) -> dict[str, float]:
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, *args).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agents", nargs="+", choices=AGENTS | BASELINES, default=list(AGENTS))
+    parser.add_argument("--baselines", action="store_const", dest="agents", const=list(BASELINES), help="time our other four")
+    parser.add_argument("--envs", nargs="+", default=ENVS)
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--seconds", type=float, default=5, help="how long to time each cell")
+    parser.add_argument("--cold", action="store_true", help="start from an empty compile cache, and time a warm start too")
+    parser.add_argument("--output", type=Path, default=RESULTS / "cpu.json")
+    args = parser.parse_args()
+
+    rows = []
+    with tempfile.TemporaryDirectory() as cache:
+        if args.cold:
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TMPDIR"] = cache  # TMPDIR holds the precompiled headers
+        for env in args.envs:
+            for threads in args.threads:
+                for label in args.agents:
+                    row = measure_alone(label, env, threads, args.device, args.seconds)
+                    if args.cold and "compiled" in label:
+                        row["warm_start_up_seconds"] = measure_alone(label, env, threads, args.device, 0)["start_up_seconds"]
+                    rows.append({"agent": label, "env": env, "threads": threads} | row)
+                    print(rows[-1], flush=True)
+    args.output.parent.mkdir(parents=True, exist_ok=True)
+    lines = ",\n".join(json.dumps(row) for row in rows)
+    args.output.write_text(f'{{"python": "{platform.python_version()}", "device": "{args.device}", "rows": [\n{lines}\n]}}\n')
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""That the algorithms learn, and that the values they learn are the true ones."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_actor_expert import ActorExpert
+from tests.helpers import Chain, PixelTarget, Reach, Target, small
+
+MEDIUM = {"batch_size": 64, "policy_kwargs": {"net_arch": [32, 32]}, "learning_rate": lambda remaining: 5e-3 * remaining}
+
+
+def test_learns_a_state_dependent_action(algorithm):
+    env = Target()
+    model = small(algorithm, env, **MEDIUM).learn(500)
+    assert env.error(model) < 0.35
+
+
+@pytest.mark.parametrize(
+    "units", [{"offset": 1e9}, {"scale": 1e-9}, {"scale": 1e30}, {"reward_scale": 1e-6}, {"reward_scale": 1e6}]
+)
+def test_units_do_not_matter(units):
+    env = Target(**units)
+    model = small(env=env, **MEDIUM).learn(400)
+    assert env.error(model) < 0.25
+    values = model.q_values(env.show(0.0), np.array([[1.0], [3.0], [5.0]])) / env.reward_scale
+    np.testing.assert_allclose(values, [-4, 0, -4], atol=1.5)
+
+
+def test_learns_under_vec_normalize():
+    env = VecNormalize(make_vec_env(lambda: Target(offset=50, scale=10), n_envs=2))
+    model = small(env=env, **MEDIUM).learn(800)
+    obs = env.normalize_obs(Target(offset=50, scale=10).show(np.array([-0.5, 0.5])))
+    np.testing.assert_allclose(model.predict(obs, deterministic=True)[0][:, 0], [2, 4], atol=0.35)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "terminates", "kwargs", "expected"),
+    [
+        pytest.param([1, 0, 2], True, {}, [2.28, 1.6, 2], id="terminal"),
+        pytest.param([1, 0, 2], True, {"n_steps": 2}, [2.28, 1.6, 2], id="n-step"),
+        pytest.param([1, 0, 2], True, {"gamma": 1}, [3, 2, 2], id="undiscounted"),
+        pytest.param([0, 0, -1e4], True, {}, [-6400, -8000, -1e4], id="sparse"),
+        pytest.param([0, 0, 0], False, {}, [0, 0, 0], id="no reward"),
+        # No episode returns more than 1, yet the values lie far above that
+        pytest.param([1, 0], False, {"gamma": 0.9}, [1 / 0.19, 0.9 / 0.19], id="time limit"),
+    ],
+)
+def test_values_are_exact(rewards, terminates, kwargs, expected):
+    model = small(env=Chain(rewards, terminates), **MEDIUM | {"gamma": 0.8, "tau": 0.2} | kwargs).learn(600)
+    values = model.q_values(np.arange(len(rewards)), np.zeros(1))
+    np.testing.assert_allclose(values, expected, atol=0.05 * np.abs(expected).max())
+
+
+def test_every_algorithm_bootstraps_through_time_limits_only(algorithm):
+    for terminates, expected in [(True, 1), (False, 2)]:
+        model = small(algorithm, Chain([1], terminates), gamma=0.5, tau=0.3, learning_rate=lambda left: 1e-2 * left).learn(200)
+        assert model.q_values(0, model.predict(0, deterministic=True)[0]) == pytest.approx(expected, abs=0.25)
+
+
+def test_defaults_find_the_bandits_high_peak():
+    env = gym.make("BimodalBandit-v0")
+    model = ActorExpert("MlpPolicy", env, seed=0, device="cpu").learn(750)
+    assert env.unwrapped.reward(model.predict(np.zeros(1), deterministic=True)[0]) > 1.4
+
+
+def test_learns_from_pixels():
+    kwargs = {"net_arch": [32, 32], "features_extractor_kwargs": {"features_dim": 32}}
+    model = small(env=PixelTarget(), policy="CnnPolicy", policy_kwargs=kwargs, batch_size=32).learn(600)
+    # Ignoring the image gives -0.375
+    assert evaluate_policy(model, Monitor(PixelTarget()), n_eval_episodes=50)[0] > -0.15
+
+
+def test_learns_a_sparse_goal_with_her():
+    kwargs = {"policy_kwargs": {"net_arch": [64, 64]}, "batch_size": 128, "gamma": 0.9, "tau": 0.1, "learning_rate": 3e-3}
+    model = small(
+        env=Reach(),
+        policy="MultiInputPolicy",
+        replay_buffer_class=HerReplayBuffer,
+        learning_starts=200,
+        buffer_size=3000,
+        **kwargs,
+    ).learn(2000)
+    # Random actions give -19.8, and the best policy about -3
+    assert evaluate_policy(model, Monitor(Reach()), n_eval_episodes=30)[0] > -8
