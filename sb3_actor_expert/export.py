@@ -105,7 +105,7 @@ def export_program(model: ContinuousQLearning) -> th.export.ExportedProgram:
 
 
 def export_onnx(model: ContinuousQLearning, path: str | Path) -> None:
-    """Write :func:`export_program` as one ONNX file. Its input is ``obs``, or the Dict's keys, and its output is ``action``."""
+    """Write :func:`export_program` as one ONNX file, with input ``obs`` (or the Dict's keys) and output ``action``."""
     space = model.observation_space
     names = list(space.spaces) if isinstance(space, spaces.Dict) else ["obs"]
     program = th.onnx.export(export_program(model), input_names=names, output_names=["action"], verbose=False)

@@ -53,7 +53,7 @@ class SpacesEnv(gym.Env):
 
 
 class Chain(gym.Env):
-    """Walks through one state for each of ``rewards``, whatever the action. Then it terminates, or is truncated as it loops."""
+    """Walks through one state for each of ``rewards``, whatever the action. Then it terminates, or loops and is cut."""
 
     action_space = UNIT_BOX
 

@@ -21,8 +21,10 @@ def test_cuda_graphs_equal_eager_and_never_sync(algorithm):
     finally:
         th.cuda.set_sync_debug_mode("default")
 
+
+def test_learns(algorithm):
     env = Target()
-    kwargs |= {"policy_kwargs": {"net_arch": [32, 32]}, "batch_size": 64, "uniform_steps": 10_000}
+    kwargs = {"device": "cuda", "policy_kwargs": {"net_arch": [32, 32]}, "batch_size": 64}
     assert env.error(small(algorithm, env, learning_rate=lambda left: 5e-3 * left, **kwargs).learn(500)) < 0.35
 
 

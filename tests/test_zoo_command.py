@@ -27,7 +27,7 @@ def saved(run=1, algo="actor_expert", env="Pendulum-v1"):
 
 
 def test_train_enjoy_video_and_plots(tmp_path):
-    train = f"train {TINY} -n 400 --eval-freq 200 --eval-episodes 1 -params {QUICK} train_freq:50"
+    train = f"train {TINY} -n 400 --eval-freq 200 --eval-episodes 2 -params {QUICK} train_freq:50"
     assert "hyperparams/actor_expert.yml" in command(train, tmp_path)
     in_process(train)
     where = "--algo actor_expert --env Pendulum-v1 -f logs"

@@ -82,7 +82,8 @@ def test_a_diverged_trial_is_pruned(monkeypatch):
 def test_trials_in_threads_share_compiled_code(monkeypatch):
     """Twelve trials are more than ``torch.compile`` would recompile for."""
     monkeypatch.setattr(compilation, "_KERNELS", {})
-    shapes = "batch_size:16 n_candidates:4 elite_fraction:0.5 ascent_steps:1 'policy_kwargs:dict(net_arch=[16,16],n_components=2,optimizer_kwargs=dict(eps=1e-3))'"
+    shapes = "batch_size:16 n_candidates:4 elite_fraction:0.5 ascent_steps:1"
+    shapes += " 'policy_kwargs:dict(net_arch=[16,16],n_components=2,optimizer_kwargs=dict(eps=1e-3))'"
     in_process(f"{TUNE} --n-trials 12 --n-jobs 2 --pruner none -params {SHORT} compile:True {shapes}")
     assert [trial.state for trial in trials()] == [TrialState.COMPLETE] * 12
     assert len(compilation._KERNELS) == 2  # The update, and acting

@@ -7,11 +7,11 @@ from stable_baselines3.common.utils import FloatSchedule
 from torch.utils import _pytree as pytree
 
 from sb3_actor_expert.actor_expert.actor import Actor
-from sb3_actor_expert.common.elites import ascend, count_elites, select_elites
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
 from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy, CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.common.arguments import check_bool, check_candidates_fit, check_float, check_int, check_rate
+from sb3_actor_expert.common.elites import ascend, count_elites, select_elites
 from sb3_actor_expert.common.networks import descend, row_of_largest
 from sb3_actor_expert.common.normalization import Scalar
 from sb3_actor_expert.common.transitions import Batch

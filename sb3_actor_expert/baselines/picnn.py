@@ -46,7 +46,7 @@ class ConcaveCritic(Critic):
             nn.Sequential(nn.Linear(n_inputs, n_outputs), activation_fn() if depth < len(net_arch) else nn.Identity())
             for depth, (n_inputs, n_outputs) in enumerate(pairwise(state_dims), start=1)
         )
-        self.convex_layers = nn.ModuleList(
+        self.convex_layers: Any = nn.ModuleList(
             ConvexLayer(state_dim, self.action_dim, n_inputs, n_outputs)
             for state_dim, (n_inputs, n_outputs) in zip(state_dims, pairwise([0, *net_arch, 1]), strict=True)
         )

@@ -48,8 +48,12 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
         return [*super()._excluded_save_params(), "_executor", "_next_action", "_unlogged_metrics"]
 
     def _update(self, batch: Batch, coefficients: dict[str, Scalar]) -> list[th.Tensor]:
-        """One step of Q-learning. It runs eagerly or compiled, so it keeps to fixed shapes and never reads a tensor's value."""
+        """One step of Q-learning. It runs eagerly or compiled, so it has fixed shapes and never reads a tensor's value."""
         critic, target = self.critic, self.critic_target
+        rewards = batch.rewards.float().flatten()
+        discounts = (
+            ((1 - batch.dones) * (coefficients["gamma"] if batch.discounts is None else batch.discounts)).float().flatten()
+        )
         critic.normalizer.update(batch.observations)
         features = critic.features(batch.observations)
 
@@ -57,10 +61,10 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
             next_features = target.features(batch.next_observations)
             next_actions = self.policy.bootstrap_actions(batch.next_observations, next_features)
             next_actions = (next_actions + coefficients["target_noise"] * th.randn_like(next_actions)).clamp(-1, 1)
-            actions = th.stack([batch.actions, next_actions])
+            actions = th.stack([batch.actions.float(), next_actions])
             next_values = target.next_values(th.stack([features, next_features]), actions).amin(dim=0)
-            targets = batch.rewards + batch.discounts * target.value_scale.denormalize(next_values)
-            targets = critic.value_scale.update(batch.rewards, targets, coefficients["gamma"], coefficients["tau"])
+            targets = rewards + discounts * target.value_scale.denormalize(next_values)
+            targets = critic.value_scale.update(rewards, targets, coefficients["gamma"], coefficients["tau"])
 
         loss = critic.loss(th.stack([features, next_features]), actions, critic.value_scale.normalize(targets))
         descend(critic.optimizer, loss, coefficients["critic_rate"])
@@ -105,10 +109,10 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
         coefficients = self._coefficients()
         metrics = []
         for _ in range(gradient_steps):
-            batch = sample_batch(self.replay_buffer, batch_size, self.gamma, self._vec_normalize_env)
-            metrics.append(
-                self._executor.call(self, self._training_step, (batch, coefficients), (batch_size, *self._structure())).clone()
-            )
+            batch = sample_batch(self.replay_buffer, batch_size, self._vec_normalize_env)
+            structure = batch_size, batch.discounts is None, *self._structure()
+            result = self._executor.call(self, self._training_step, (batch, coefficients), structure)
+            metrics.append(result.clone() if gradient_steps > 1 else result)  # A CUDA graph overwrites its result
             self._n_updates += 1
         if metrics:
             self._unlogged_metrics = th.stack(metrics).mean(dim=0) if len(metrics) > 1 else metrics[0]

@@ -46,13 +46,18 @@ class CompiledFunction:
         self, function: Callable[..., th.Tensor], args: tuple, module: nn.Module, optimizers: Sequence[th.optim.Optimizer] = ()
     ):
         device = next(module.parameters()).device
-        leaves, structure = pytree.tree_flatten(args)
+        leaves = _leaves(args)
         self._arguments = [th.as_tensor(leaf).to(device, copy=True).contiguous() for leaf in leaves]
         self._floats = [leaf if isinstance(leaf, float) else None for leaf in leaves]
+
+        def flat_function(*tensors: th.Tensor) -> list[th.Tensor]:
+            remaining = iter(tensors)
+            return [function(*pytree.tree_map(lambda leaf: None if leaf is None else next(remaining), args))]
+
         try:
             with _LOCK:
                 with _traceable(optimizers), _unchanged(state_tensors(module, optimizers)), _without_python_state(module):
-                    graph, state = _record(lambda *flat: [function(*pytree.tree_unflatten(flat, structure))], self._arguments)
+                    graph, state = _record(flat_function, self._arguments)
                 inputs = [*self._arguments, *state]
                 kernel = _compile(graph, inputs)
             self._run = _capture(kernel, inputs) if device.type == "cuda" else lambda: kernel(*inputs)[0]
@@ -60,13 +65,24 @@ class CompiledFunction:
             raise CompilationError(f"{type(error).__name__}: {str(error).strip().splitlines()[0]}") from error
 
     def __call__(self, *args: Any) -> th.Tensor:
-        for index, (argument, leaf) in enumerate(zip(self._arguments, pytree.tree_leaves(args), strict=True)):
+        for index, (argument, leaf) in enumerate(zip(self._arguments, _leaves(args), strict=True)):
             if not isinstance(leaf, float):
                 argument.copy_(leaf, non_blocking=True)
             elif leaf != self._floats[index]:
                 argument.fill_(leaf)
                 self._floats[index] = leaf
         return self._run()
+
+
+def _leaves(nest: tuple | dict) -> list[Any]:
+    """What is not None in nested tuples and dicts, in pytree's order. This runs at every step, where pytree is too slow."""
+    leaves = []
+    for item in nest.values() if isinstance(nest, dict) else nest:
+        if isinstance(item, (tuple, dict)):
+            leaves += _leaves(item)
+        elif item is not None:
+            leaves.append(item)
+    return leaves
 
 
 def _record(function: Callable[..., list[th.Tensor]], arguments: list[th.Tensor]) -> tuple[th.fx.GraphModule, list[th.Tensor]]:
@@ -100,6 +116,8 @@ def _compile(graph: th.fx.GraphModule, inputs: list[th.Tensor]) -> Callable[...,
             "cpp_wrapper": not any(x.is_cuda for x in inputs),
             # Draw the same random numbers as the eager function
             "fallback_random": True,
+            # The rows are too short to gain from it, and Inductor warns about each one
+            "online_softmax": False,
         }
         with th.no_grad():
             _KERNELS[key] = torch._inductor.compile(graph, inputs, options)  # type: ignore[arg-type]

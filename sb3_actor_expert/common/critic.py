@@ -46,7 +46,7 @@ class Critic(ObservationModel, ABC):
         return tuple(self.value_scale.denormalize(values).mT)
 
     def next_values(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        """The values (critics, states) to bootstrap on. The arguments stack (s, a) and then (s', a') along their first axis."""
+        """The values (critics, states) of (s', a'). The arguments stack (s, a) and (s', a') along their first axis."""
         return self.values(features[1], actions[1:])[:, 0]
 
     def loss(self, features: th.Tensor, actions: th.Tensor, targets: th.Tensor) -> th.Tensor:

@@ -79,7 +79,7 @@ class Expert(Critic):
         self.batch_norm = check_bool("batch_norm", batch_norm) and len(net_arch) > 0
         # A row of unit length divides its weight among all the inputs, and the action is only a few of them
         self.action_gain = 2.0 if self.batch_norm else 1.0
-        self.layers = nn.ModuleList(
+        self.layers: Any = nn.ModuleList(
             EnsembleLayer(self.n_critics, n_inputs, n_outputs, self.batch_norm and depth < len(net_arch))
             for depth, (n_inputs, n_outputs) in enumerate(pairwise(widths))
         )

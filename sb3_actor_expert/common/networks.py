@@ -74,9 +74,9 @@ def follow(average: nn.Module, module: nn.Module, rate: Scalar) -> None:
     """Polyak-average the weights of ``module`` into ``average``, and copy its batch norm statistics."""
     for target, weight in zip(average.parameters(), module.parameters(), strict=True):
         target.lerp_(weight, rate)
-    for (name, target), buffer in zip(average.named_buffers(), module.buffers(), strict=True):
+    for (name, statistic), source in zip(average.named_buffers(), module.buffers(), strict=True):
         if "running_" in name:
-            target.copy_(buffer)
+            statistic.copy_(source)
 
 
 def descend(optimizer: th.optim.Optimizer, loss: th.Tensor, learning_rate: Scalar) -> None:
@@ -86,7 +86,8 @@ def descend(optimizer: th.optim.Optimizer, loss: th.Tensor, learning_rate: Scala
         # Fused optimizers read a gradient as flat memory
         weight.grad = gradient if gradient is None else gradient.contiguous()
     for group in optimizer.param_groups:
-        group["lr"] = learning_rate
+        # Compiled, Adam divides by the rate, and a schedule that ends at zero would leave NaN weights
+        group["lr"] = learning_rate.clamp(min=1e-20) if isinstance(learning_rate, th.Tensor) else learning_rate
     optimizer.step()
     for weight in weights:
         weight.grad = None

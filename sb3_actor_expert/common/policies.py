@@ -151,7 +151,7 @@ class QPolicy(BoxPolicy):
     def _make_optimizer(self, module: nn.Module, learning_rate: float) -> th.optim.Optimizer:
         # The fused kernel is several times faster in an eager update
         fusable = self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in self.optimizer_kwargs
-        kwargs = {"lr": learning_rate} | ({"fused": True} if fusable else {})
+        kwargs: dict[str, Any] = {"lr": learning_rate} | ({"fused": True} if fusable else {})
         if "lr" in self.optimizer_kwargs:
             raise ValueError("`optimizer_kwargs` cannot hold `lr`: pass `learning_rate` to the algorithm")
         return self.optimizer_class([p for p in module.parameters() if p.requires_grad], **kwargs | self.optimizer_kwargs)

@@ -18,7 +18,7 @@ PathOrFile = str | Path | io.BufferedIOBase
 
 
 @contextlib.contextmanager
-def replacing(path: PathOrFile, default_suffix: str = "") -> Iterator[io.BufferedIOBase]:
+def replacing(path: PathOrFile, default_suffix: str = "") -> Iterator[Any]:
     """A file to write, which takes the place of ``path`` only once it is whole. An open file is used as it is."""
     if not isinstance(path, str | os.PathLike):
         yield path

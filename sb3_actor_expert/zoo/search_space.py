@@ -53,9 +53,9 @@ class SearchSpace:
         dimensions = {**self.dimensions, **(HER_DIMENSIONS if additional_args["using_her_replay_buffer"] else {})}
         return self.convert({name: dimension.suggest(trial, name) for name, dimension in dimensions.items()})
 
-    def convert(self, params: Mapping[str, Any]) -> dict[str, Any]:
+    def convert(self, sampled_params: Mapping[str, Any]) -> dict[str, Any]:
         kwargs: dict[str, Any] = {}
-        for name, value in params.items():
+        for name, value in sampled_params.items():
             arguments = {**self.dimensions, **HER_DIMENSIONS}[name].arguments
             for path, argument in (arguments(value) if arguments else {name: value}).items():
                 outer, _, inner = path.partition(".")
