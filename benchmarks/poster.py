@@ -3,6 +3,10 @@
 import argparse
 from collections.abc import Iterator
 
+import pandas as pd
+from matplotlib.figure import Figure
+
+from benchmarks.report import draw_curves, summarize, write_figure, write_table
 from benchmarks.runner import Run, load, run_missing
 
 # Label, which is also the preset's name -> zoo name
@@ -15,6 +19,7 @@ METHODS = {
     "qt_opt": "qt_opt",
     "ddpg": "ddpg",
 }
+NAMES = dict(zip(METHODS, ["AE", "AE+", "NAF", "PICNN", "Wire-Fitting", "QT-Opt", "DDPG"], strict=True))
 EXPLORATIONS = {"poster": {}, "matched": {"callback": "benchmarks.exploration.UniformExploration"}}
 RATES = (1e-2, 1e-3, 1e-4)
 SWEEP_SEEDS = range(100, 105)
@@ -58,6 +63,47 @@ def domain_runs(label: str, full: bool) -> Iterator[Run]:
             yield Run("poster/domains", label, METHODS[label], env, seed, steps, conf, n_eval_episodes=5)
 
 
+def report_bandit() -> None:
+    figure, rows = Figure(figsize=(9, 3.6), layout="constrained"), []
+    for ax, exploration in zip(figure.subplots(1, 2, sharey=True), EXPLORATIONS, strict=True):
+        frames = []
+        for label, name in NAMES.items():
+            rate = best_rate(label, exploration)
+            frames.append(load(bandit_runs(label, exploration, rate, BANDIT_SEEDS)).assign(name=name))
+            final = frames[-1]["final"]
+            counts = {
+                "high peak": (final > 1.2).sum(),
+                "low peak or a slope": final.between(0.5, 1.2).sum(),
+                "neither": (final < 0.5).sum(),
+            }
+            rows.append(
+                {
+                    "exploration": exploration,
+                    "method": name,
+                    "rate": f"{rate:g}",
+                    "final reward": f"{final.mean():.2f} ± {final.sem():.2f}",
+                }
+                | counts
+            )
+        draw_curves(ax, pd.concat(frames), list(NAMES.values()), legend=exploration == "poster")
+        ax.set(title=f"{exploration} exploration", ylabel="reward of the greedy action")
+    write_table("poster_bandit", pd.DataFrame(rows))
+    write_figure("poster_bandit", figure)
+
+
+def report_domains(full: bool) -> None:
+    results = pd.concat(load(domain_runs(label, full)).assign(name=name) for label, name in NAMES.items())
+    figure, suffix = Figure(figsize=(9, 6), layout="constrained"), "_full" if full else ""
+    for index, (env, runs) in enumerate(results.groupby("env", sort=False)):
+        ax = figure.add_subplot(2, 2, index + 1, title=env)
+        draw_curves(ax, runs, list(NAMES.values()), legend=index == 0)
+    table = results.pivot_table(
+        "final", "name", "env", aggfunc=lambda final: f"{summarize(final)}, n={len(final)}", sort=False
+    )
+    write_table(f"poster_domains{suffix}", table.rename_axis("method").reset_index())
+    write_figure(f"poster_domains{suffix}", figure)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS), help="none: only draw")
@@ -70,6 +116,8 @@ def main() -> None:
             if len(load(sweep)) == len(sweep):  # Otherwise the process that finishes the sweep goes on from it
                 run_missing(bandit_runs(label, exploration, best_rate(label, exploration), BANDIT_SEEDS))
         run_missing(domain_runs(label, args.full))
+    report_bandit()
+    report_domains(args.full)
 
 
 if __name__ == "__main__":

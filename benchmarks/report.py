@@ -1,8 +1,11 @@
-"""Writes the tables that the docs include, so that a figure is never copied by hand."""
+"""Writes the tables and figures that the docs include, so that no number is copied by hand."""
 
 from pathlib import Path
 
 import pandas as pd
+import seaborn
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 GENERATED = Path(__file__).parent.parent / "docs" / "generated"
 
@@ -18,3 +21,21 @@ def write_table(name: str, table: pd.DataFrame) -> None:
     GENERATED.mkdir(exist_ok=True)
     (GENERATED / f"{name}.md").write_text(text)
     print(text)
+
+
+def draw_curves(ax: Axes, results: pd.DataFrame, names: list[str], legend: bool) -> None:
+    """Mean return against steps for each ``name``, with a band of one standard error over the seeds."""
+    points = results.assign(
+        step=[[run.steps * (i + 1) / run.n_evaluations for i in range(run.n_evaluations)] for run in results.itertuples()]
+    )
+    points = points.explode(["step", "returns"]).astype({"step": float, "returns": float}).reset_index()
+    seaborn.lineplot(points, x="step", y="returns", hue="name", hue_order=names, errorbar="se", legend=False, ax=ax)
+    ax.set(xlabel="steps", ylabel="return")
+    if legend:
+        handles = [ax.plot([], [], color=color)[0] for color in seaborn.color_palette(n_colors=len(names))]
+        ax.figure.legend(handles, names, loc="outside upper center", ncols=len(names), frameon=False)
+
+
+def write_figure(name: str, figure: Figure) -> None:
+    GENERATED.mkdir(exist_ok=True)
+    figure.savefig(GENERATED / f"{name}.png", dpi=100)

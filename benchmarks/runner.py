@@ -21,6 +21,7 @@ import filelock
 import pandas as pd
 import rl_zoo3.train
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
 
 from sb3_actor_expert.zoo import register
@@ -71,7 +72,9 @@ class Curve(EvalCallback):
         return True
 
 
-def train(run: Run) -> dict[str, Any]:
+def train(run: Run) -> tuple[BaseAlgorithm, dict[str, Any]]:
+    register()
+    th.set_num_threads(1)
     with tempfile.TemporaryDirectory() as logs, contextlib.redirect_stdout(io.StringIO()):
         manager = rl_zoo3.train.ExperimentManager(
             argparse.Namespace(),
@@ -95,19 +98,17 @@ def train(run: Run) -> dict[str, Any]:
         model.learn(run.steps, callback=[*manager.callbacks, curve], log_interval=None)
     # Time and memory change slowly: ten readings keep the files of densely evaluated runs small
     stride = max(run.n_evaluations // 10, 1)
-    return {key: values if key == "returns" else values[stride - 1 :: stride] for key, values in curve.points.items()}
+    return model, {key: values if key == "returns" else values[stride - 1 :: stride] for key, values in curve.points.items()}
 
 
 def run_missing(runs: Iterable[Run]) -> None:
     """Train every run that has no result file and that no other process is training."""
-    register()
-    th.set_num_threads(1)
     for run in runs:
         run.path.parent.mkdir(parents=True, exist_ok=True)
         lock = run.path.with_suffix(".lock")
         with contextlib.suppress(filelock.Timeout), filelock.FileLock(lock, timeout=0):
             if not run.path.exists():
-                result = asdict(run) | train(run)
+                result = asdict(run) | train(run)[1]
                 run.path.write_text(json.dumps(result, separators=(",", ":")) + "\n")
                 print(f"{run.path.relative_to(RESULTS)}: {result['returns'][-1]} in {result['seconds'][-1]} s", flush=True)
             lock.unlink(missing_ok=True)

@@ -25,6 +25,7 @@ class Manager(ExperimentManager):
     def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, **kwargs)
         self._ours = self.algo in ALGORITHMS
+        self._study: optuna.Study | None = None
         if self._ours and not inspect.signature(super().__init__).bind(*args, **kwargs).arguments.get("config"):
             self.config = str(config.PACKAGED / f"{self.algo}.yml")
         self.config = config.locate(self.config)
@@ -92,9 +93,13 @@ class Manager(ExperimentManager):
             HYPERPARAMS_SAMPLER, {self.algo: lambda *args: self._with_trial(self._hyperparams, sample(*args))}
         ):
             super().hyperparameters_optimization()
-        print(f"To train with one of the trials, pass --study-name {self.study_name} --trial-id <number>")
+        if self._study is not None:
+            print(
+                f"To train with the best trial: --study-name {self._study.study_name} --trial-id {self._study.best_trial.number}"
+            )
 
     def objective(self, trial: optuna.Trial) -> float:
+        self._study = trial.study
         manager = copy.copy(self)  # Trials may run in threads
         if self._ours and self.normalize:
             # A replay gives VecNormalize the trial's discount, so the trial must too
