@@ -97,9 +97,7 @@ def report_domains(full: bool) -> None:
     for index, (env, runs) in enumerate(results.groupby("env", sort=False)):
         ax = figure.add_subplot(2, 2, index + 1, title=env)
         draw_curves(ax, runs, list(NAMES.values()), legend=index == 0)
-    table = results.pivot_table(
-        "final", "name", "env", aggfunc=lambda final: f"{summarize(final)}, n={len(final)}", sort=False
-    )
+    table = results.pivot_table("final", "name", "env", aggfunc=lambda ends: f"{summarize(ends)}, n={len(ends)}", sort=False)
     write_table(f"poster_domains{suffix}", table.rename_axis("method").reset_index())
     write_figure(f"poster_domains{suffix}", figure)
 

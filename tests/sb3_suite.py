@@ -30,7 +30,7 @@ class SAC(ActorExpert):
 
     name = "SAC"  # TensorBoard's folder is checked
 
-    def __init__(self, *args, use_sde=False, use_sde_at_warmup=False, **kwargs):
+    def __init__(self, *args, use_sde=False, use_sde_at_warmup=False, sde_sample_freq=-1, **kwargs):
         super().__init__(*args, **kwargs)
 
 

@@ -9,18 +9,16 @@ from tests.zoo_helpers import TINY
 
 
 def test_the_wheel_holds_everything_and_runs_elsewhere(tmp_path):
-    source = shutil.copytree(
-        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "*.egg-info", "benchmarks", "logs")
-    )
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "*-info", "benchmarks", "logs"))
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source], check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     installed = tmp_path / "site" / "sb3_actor_expert"
-    for pattern, folder, copy in [
+    for pattern, folder, to in [
         ("*.py", "sb3_actor_expert", installed),
         ("*.yml", "hyperparams", installed / "hyperparams"),
     ]:
-        assert all((copy / path.relative_to(ROOT / folder)).is_file() for path in (ROOT / folder).rglob(pattern))
+        assert all((to / path.relative_to(ROOT / folder)).is_file() for path in (ROOT / folder).rglob(pattern))
     assert (installed / "py.typed").is_file()
 
     train = [sys.executable, "-m", "sb3_actor_expert", "train", *TINY.split()]

@@ -84,6 +84,7 @@ class ActorExpert(ContinuousQLearning):
 
         obs = pytree.tree_map(lambda x: x[: self.actor_batch_size], batch.observations)
         mixture = self.actor.distribution(obs)
+        self.critic.features_extractor.eval()  # Ranking must not see dropout, nor move batch norm statistics
         elites, advantage = self.find_elites(obs, mixture, coefficients["ascent_step_size"], coefficients["action_decay"])
         loss = -mixture.log_prob(elites).mean()
         descend(self.actor.optimizer, loss, coefficients["actor_rate"])

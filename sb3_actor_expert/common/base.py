@@ -6,6 +6,7 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import GymEnv, Schedule, TrainFreq
 
 from sb3_actor_expert.common.arguments import (
@@ -202,22 +203,24 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
 
     def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
         """Load a replay buffer. Its transitions are sampled with this model's ``n_steps`` and ``gamma``."""
-        own = self.replay_buffer
+        own = getattr(self, "replay_buffer", None)  # Users delete it to make room
         try:
             with refusing_damage(path, "replay buffer"):
                 super().load_replay_buffer(path, truncate_last_traj)
-            loaded = self.replay_buffer
+            loaded: Any = self.replay_buffer
         finally:
             self.replay_buffer = own
-        assert own is not None and loaded is not None
         check_format(path, getattr(loaded, "format_version", FORMAT_VERSION))  # The buffers of SB3's algorithms have none
-        for name in ("obs_shape", "action_dim", "n_envs"):
-            if getattr(loaded, name) != getattr(own, name):
-                raise ValueError(
-                    f"The buffer in {path} has {name} {getattr(loaded, name)}, but the model has {getattr(own, name)}"
-                )
-        if self.replay_buffer_class is None and {type(own), type(loaded)} <= {ReplayBuffer, NStepReplayBuffer}:
-            # These two store the same arrays and differ only in how they sample
-            vars(own).update({name: value for name, value in vars(loaded).items() if name not in ("n_steps", "gamma")})
-        else:
-            self.replay_buffer = loaded
+        shapes = {
+            "obs_shape": get_obs_shape(self.observation_space),
+            "action_dim": self.critic.action_dim,
+            "n_envs": self.n_envs,
+        }
+        for name, expected in shapes.items():
+            if getattr(loaded, name) != expected:
+                raise ValueError(f"The buffer in {path} has {name} {getattr(loaded, name)}, but the model has {expected}")
+        if self.replay_buffer_class is None and type(loaded) in (ReplayBuffer, NStepReplayBuffer):
+            # These two store the same arrays, and differ only in how they sample
+            loaded.__class__ = NStepReplayBuffer if self.n_steps > 1 else ReplayBuffer
+            loaded.n_steps, loaded.gamma = self.n_steps, self.gamma
+        self.replay_buffer = loaded

@@ -8,6 +8,7 @@ optimizers, and the record goes to Inductor. Models of the same shape have the s
 
 import contextlib
 import functools
+import math
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -85,11 +86,16 @@ def _leaves(nest: tuple | dict) -> list[Any]:
     return leaves
 
 
+def _power(base: float, exponent: th.Tensor) -> th.Tensor:
+    """Adam's bias correction. Inductor stores an exponential, but would compute a power again for every few weights."""
+    return (math.log(base) * exponent).exp() if base > 0 else NotImplemented
+
+
 def _record(function: Callable[..., list[th.Tensor]], arguments: list[th.Tensor]) -> tuple[th.fx.GraphModule, list[th.Tensor]]:
     """The function's operations, and the other tensors that it uses, which become further inputs of the graph."""
     from torch.fx.experimental.proxy_tensor import make_fx  # Slow to import
 
-    recorded = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*arguments)
+    recorded = make_fx(function, {th.ops.aten.pow.Scalar: _power}, tracing_mode="fake", _allow_non_fake_inputs=True)(*arguments)
     graph = th.fx.Graph()
     copies = {node: graph.node_copy(node) for node in recorded.graph.find_nodes(op="placeholder")}
     state: dict[int, tuple[th.fx.Node, th.Tensor]] = {}

@@ -86,18 +86,24 @@ class Expert(Critic):
         self.activations = nn.ModuleList(activation_fn() for _ in net_arch)
         self.constrain()
 
+    def _first_product(self, weight: th.Tensor, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        if len(actions) == 1:
+            # From a column-major weight autograd makes a wide product, which is twice as fast as the tall one
+            return weight.T.contiguous().T @ th.cat([features, actions[0]], dim=1).T
+        # The features' share is computed once a state, however many actions it has
+        state_weight, action_weight = weight.split([self.features_dim, self.action_dim], dim=1)
+        by_action = (action_weight @ actions.flatten(0, 1).T).unflatten(1, actions.shape[:2])
+        return (state_weight @ features.T).unsqueeze(1) + by_action
+
     def _outputs(self, features: th.Tensor, actions: th.Tensor, half: int | None = None) -> th.Tensor:
         """With ``half``, the rows are a joint training batch, and only that half of them needs its outputs."""
         batch_statistics = half is not None
         first, *others = self.layers
-        # The features' share of the first layer is computed once a state, however many actions it has
-        state_weight, action_weight = first.weight.flatten(0, 1).split([self.features_dim, self.action_dim], dim=1)
-        by_action = (self.action_gain * action_weight @ actions.flatten(0, 1).T).unflatten(1, actions.shape[:2])
-        product = (state_weight @ features.T).unsqueeze(1) + by_action
+        product = self._first_product(first.weight.flatten(0, 1), features, self.action_gain * actions)
         hidden = first.finish(product.view(*first.weight.shape[:2], -1), batch_statistics)
         for activation, layer in zip(self.activations, others, strict=True):
             if half is not None and not layer.batch_norm:
-                hidden = hidden.chunk(2, dim=2)[half]
+                hidden = hidden.unflatten(2, (2, -1))[:, :, half]
             hidden = layer.finish(th.bmm(layer.weight, activation(hidden)), batch_statistics)
         return hidden
 

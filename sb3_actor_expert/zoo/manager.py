@@ -1,6 +1,7 @@
 import copy
 import inspect
 import os
+import shlex
 from collections import OrderedDict
 from typing import Any
 from unittest import mock
@@ -94,9 +95,8 @@ class Manager(ExperimentManager):
         ):
             super().hyperparameters_optimization()
         if self._study is not None:
-            print(
-                f"To train with the best trial: --study-name {self._study.study_name} --trial-id {self._study.best_trial.number}"
-            )
+            flags = ["--study-name", self._study.study_name, "--trial-id", str(self._study.best_trial.number)]
+            print(f"To train with the best trial, pass {shlex.join(flags)}")
 
     def objective(self, trial: optuna.Trial) -> float:
         self._study = trial.study
