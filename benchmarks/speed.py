@@ -5,7 +5,6 @@ import importlib
 import json
 import multiprocessing
 import os
-import platform
 import resource
 import tempfile
 import time
@@ -13,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 RESULTS = Path(__file__).parent / "results" / "speed"
-OUR_SIZE = {"batch_size": 128, "policy_kwargs": {"net_arch": [128, 128]}}
+OUR_SIZE = {"batch_size": 112, "policy_kwargs": {"net_arch": [128, 128]}}
 AGENTS = {
     "ActorExpert, compiled": ("sb3_actor_expert", "ActorExpert", {"compile": True}),
     "ActorExpert, eager": ("sb3_actor_expert", "ActorExpert", {"compile": False}),
@@ -69,6 +68,23 @@ def measure_alone(*args: object) -> dict[str, float]:
         return pool.submit(measure, *args).result()
 
 
+def report(name: str) -> None:
+    import pandas as pd  # Not at the top, where it would add to each agent's memory
+
+    from benchmarks.report import write_table
+
+    results = pd.read_json(RESULTS / f"{name}.json")
+    results["task"] = results["env"].str.split("-").str[0] + results["threads"].map(lambda n: f", {n} thread" + "s" * (n > 1))
+    half_range = (results["fastest"] - results["slowest"]) / 2
+    results["rate"] = results["steps_per_second"].map("{:.0f}".format) + half_range.map(" ± {:.0f}".format)
+    results["start_up"] = results["start_up_seconds"].map("{:.0f}".format)
+    if "warm_start_up_seconds" in results:
+        results["start_up"] += results["warm_start_up_seconds"].map(" ({:.0f})".format, na_action="ignore").fillna("")
+    for column in ("rate", "start_up", "peak_megabytes"):
+        table = results.pivot_table(column, "agent", "task", aggfunc="first", sort=False)
+        write_table(f"speed_{name}_{column}", table.reset_index())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", nargs="+", choices=AGENTS | BASELINES, default=list(AGENTS))
@@ -76,9 +92,9 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", default=ENVS)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--seconds", type=float, default=5, help="how long to time each cell")
+    parser.add_argument("--seconds", type=float, default=3, help="how long to time each cell")
     parser.add_argument("--cold", action="store_true", help="start from an empty compile cache, and time a warm start too")
-    parser.add_argument("--output", type=Path, default=RESULTS / "cpu.json")
+    parser.add_argument("--name", default="cpu", help="of the result file and the tables")
     args = parser.parse_args()
 
     rows = []
@@ -93,9 +109,9 @@ def main() -> None:
                         row["warm_start_up_seconds"] = measure_alone(label, env, threads, args.device, 0)["start_up_seconds"]
                     rows.append({"agent": label, "env": env, "threads": threads} | row)
                     print(rows[-1], flush=True)
-    args.output.parent.mkdir(parents=True, exist_ok=True)
-    lines = ",\n".join(json.dumps(row) for row in rows)
-    args.output.write_text(f'{{"python": "{platform.python_version()}", "device": "{args.device}", "rows": [\n{lines}\n]}}\n')
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    (RESULTS / f"{args.name}.json").write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
+    report(args.name)
 
 
 if __name__ == "__main__":

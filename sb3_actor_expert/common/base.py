@@ -77,7 +77,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         learning_rate: float | Schedule = 1.2e-3,
         buffer_size: int = 1_000_000,
         learning_starts: int = 100,
-        batch_size: int = 128,
+        batch_size: int = 112,
         tau: float = 0.02,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 1,

@@ -95,7 +95,9 @@ def _record(function: Callable[..., list[th.Tensor]], arguments: list[th.Tensor]
     """The function's operations, and the other tensors that it uses, which become further inputs of the graph."""
     from torch.fx.experimental.proxy_tensor import make_fx  # Slow to import
 
-    recorded = make_fx(function, {th.ops.aten.pow.Scalar: _power}, tracing_mode="fake", _allow_non_fake_inputs=True)(*arguments)
+    recorded = make_fx(function, {th.ops.aten.pow.Scalar: _power}, tracing_mode="fake", _allow_non_fake_inputs=True)(
+        *arguments
+    )
     graph = th.fx.Graph()
     copies = {node: graph.node_copy(node) for node in recorded.graph.find_nodes(op="placeholder")}
     state: dict[int, tuple[th.fx.Node, th.Tensor]] = {}
@@ -122,11 +124,16 @@ def _compile(graph: th.fx.GraphModule, inputs: list[th.Tensor]) -> Callable[...,
             "cpp_wrapper": not any(x.is_cuda for x in inputs),
             # Draw the same random numbers as the eager function
             "fallback_random": True,
+            # Shapes are fixed, so checking them at each call is wasted
+            "size_asserts": False,
             # The rows are too short to gain from it, and Inductor warns about each one
             "online_softmax": False,
         }
         with th.no_grad():
-            _KERNELS[key] = torch._inductor.compile(graph, inputs, options)  # type: ignore[arg-type]
+            # Unlike `torch._inductor.compile`, this uses the cache on disk
+            _KERNELS[key] = torch._inductor.standalone_compile(
+                graph, inputs, dynamic_shapes="from_example_inputs", options={"config_patches": options}
+            )
     return _KERNELS[key]
 
 

@@ -17,7 +17,7 @@ _SHARED = {
     "size": choice(
         {
             "small": {"batch_size": 64, "policy_kwargs.net_arch": [64, 64]},
-            "medium": {"batch_size": 128, "policy_kwargs.net_arch": [128, 128]},
+            "medium": {"batch_size": 112, "policy_kwargs.net_arch": [128, 128]},
         }
     ),
 }
