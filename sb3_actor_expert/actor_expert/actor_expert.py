@@ -12,7 +12,7 @@ from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy, CnnPolicy,
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.common.arguments import check_bool, check_candidates_fit, check_float, check_int, check_rate
 from sb3_actor_expert.common.elites import ascend, count_elites, select_elites
-from sb3_actor_expert.common.networks import descend, row_of_largest
+from sb3_actor_expert.common.networks import ObservationModel, descend, row_of_largest
 from sb3_actor_expert.common.normalization import Scalar
 from sb3_actor_expert.common.transitions import Batch
 
@@ -129,8 +129,8 @@ class ActorExpert(ContinuousQLearning):
         candidates = self.n_candidates, self.n_uniform_candidates, count_elites(self.n_candidates, self.elite_fraction)
         return *candidates, self.actor_batch_size, self.ascent_steps, self.normalize_ascent, self.ascend_all
 
-    def _optimizers(self) -> list[th.optim.Optimizer]:
-        return [self.critic.optimizer, self.actor.optimizer]
+    def _trained_networks(self) -> list[ObservationModel]:
+        return [self.critic, self.actor]
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -18,7 +18,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from sb3_actor_expert.common.arguments import check_int
 from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
 from sb3_actor_expert.common.executor import Executor
-from sb3_actor_expert.common.networks import descend
+from sb3_actor_expert.common.networks import ObservationModel, descend
 from sb3_actor_expert.common.normalization import Scalar
 from sb3_actor_expert.common.transitions import Batch, Observation, check_finite, sample_batch
 
@@ -87,21 +87,26 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
         """The settings that :meth:`_update` reads from the model, so that a callback which changes one compiles it again."""
         return ()
 
+    def _trained_networks(self) -> list[ObservationModel]:
+        return [self.critic]
+
     def _optimizers(self) -> list[th.optim.Optimizer]:
-        return [self.critic.optimizer]
+        return [network.optimizer for network in self._trained_networks()]
 
     def _current_rate(self, schedule: Schedule) -> float:
         # The last rollout can overshoot the budget, where a linear schedule would turn negative
         return float(schedule(max(self._current_progress_remaining, 0.0)))
 
     def _training_step(self, batch: Batch, coefficients: dict[str, Scalar]) -> th.Tensor:
-        # Switching modes in here costs nothing once it is compiled
-        self.policy.set_training_mode(True)
+        # Only features extractors depend on the mode, and switching it in here costs nothing once it is compiled
+        self.policy.set_training_mode(False)
+        extractors = [network.features_extractor.train() for network in self._trained_networks()]
         try:
             with th.enable_grad():
                 return th.stack(self._update(batch, coefficients)).detach()
         finally:
-            self.policy.set_training_mode(False)
+            for extractor in extractors:
+                extractor.eval()
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         assert self.replay_buffer is not None
