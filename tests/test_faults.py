@@ -56,6 +56,11 @@ def test_vec_normalize_does_not_hide_an_infinity(part):
         model.learn(30)
 
 
+def test_an_observation_too_large_for_the_statistics_is_refused():
+    with pytest.raises(ValueError, match="beyond 1e"):
+        small(env=SpacesEnv(gym.spaces.Box(1e80, 2e80, (1,), np.float64))).learn(1)
+
+
 def test_a_bad_first_observation_is_refused():
     env = gym.wrappers.TransformObservation(SpacesEnv(), lambda obs: obs * np.nan, None)
     with pytest.raises(ValueError, match="observation at step 0"):

@@ -138,6 +138,13 @@ def test_categorical_loss_is_least_at_the_target(n_bins):
     th.testing.assert_close(head.value(best_logits)[0], targets, atol=1e-3, rtol=0)
 
 
+def test_an_outlier_does_not_flatten_an_entry():
+    standardizer, obs = Standardizer(()), th.randn(100_000)
+    obs[0] = 200
+    standardizer.update(obs)
+    assert standardizer(th.tensor(1.0)) > 0.1
+
+
 def test_standardizer():
     standardizer = Standardizer((3,))
     for _ in range(300):

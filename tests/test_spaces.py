@@ -18,7 +18,7 @@ ACTION_SPACES = {
     "low == high": spaces.Box(np.float32([0, 2]), np.float32([1, 2])),
 }
 OBSERVATION_SPACES = {
-    "float64": ("MlpPolicy", spaces.Box(-1e100, 1e100, (2, 2), np.float64)),
+    "float64": ("MlpPolicy", spaces.Box(-1e70, 1e70, (2, 2), np.float64)),
     "integers": ("MlpPolicy", spaces.Box(0, 9, (2,), np.int64)),
     "discrete": ("MlpPolicy", spaces.Discrete(4)),
     "multi-discrete": ("MlpPolicy", spaces.MultiDiscrete([2, 3])),

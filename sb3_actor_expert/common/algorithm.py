@@ -50,10 +50,8 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
     def _update(self, batch: Batch, coefficients: dict[str, Scalar]) -> list[th.Tensor]:
         """One step of Q-learning. It runs eagerly or compiled, so it has fixed shapes and never reads a tensor's value."""
         critic, target = self.critic, self.critic_target
-        rewards = batch.rewards.float().flatten()
-        discounts = (
-            ((1 - batch.dones) * (coefficients["gamma"] if batch.discounts is None else batch.discounts)).float().flatten()
-        )
+        gamma = coefficients["gamma"] if batch.discounts is None else batch.discounts
+        rewards, discounts = batch.rewards.float().flatten(), (gamma * (1 - batch.dones)).float().flatten()
         critic.normalizer.update(batch.observations)
         features = critic.features(batch.observations)
 
@@ -262,8 +260,6 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
             features = self.critic.features(obs)
             shape = np.broadcast_shapes(actions.shape[:n_leading], (len(features),) if batched else ())
             scaled = np.broadcast_to(self.policy.scale_action(actions), shape + self.action_space.shape)
-            candidates = th.tensor(scaled, dtype=th.float32, device=self.device).view(
-                -1, len(features), self.critic.action_dim
-            )
+            candidates = features.new_tensor(scaled).reshape(-1, len(features), self.critic.action_dim)
             values = self.critic.value_scale.denormalize(self.critic.q_function(features)(candidates))
         return values.cpu().numpy().reshape(shape)

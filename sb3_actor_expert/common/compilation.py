@@ -7,7 +7,6 @@ optimizers, and the record goes to Inductor. Models of the same shape have the s
 """
 
 import contextlib
-import functools
 import math
 import random
 import threading
@@ -59,11 +58,12 @@ class CompiledFunction:
             with _LOCK:
                 with _traceable(optimizers), _unchanged(state_tensors(module, optimizers)), _without_python_state(module):
                     graph, state = _record(flat_function, self._arguments)
-                inputs = [*self._arguments, *state]
+                inputs = self._inputs = [*self._arguments, *state]  # A CUDA graph does not keep its inputs alive
                 kernel = _compile(graph, inputs)
             self._run = _capture(kernel, inputs) if device.type == "cuda" else lambda: kernel(*inputs)[0]
         except Exception as error:
-            raise CompilationError(f"{type(error).__name__}: {str(error).strip().splitlines()[0]}") from error
+            first_line = str(error).strip().partition("\n")[0]
+            raise CompilationError(f"{type(error).__name__}: {first_line}") from error
 
     def __call__(self, *args: Any) -> th.Tensor:
         for index, (argument, leaf) in enumerate(zip(self._arguments, _leaves(args), strict=True)):
@@ -95,9 +95,8 @@ def _record(function: Callable[..., list[th.Tensor]], arguments: list[th.Tensor]
     """The function's operations, and the other tensors that it uses, which become further inputs of the graph."""
     from torch.fx.experimental.proxy_tensor import make_fx  # Slow to import
 
-    recorded = make_fx(function, {th.ops.aten.pow.Scalar: _power}, tracing_mode="fake", _allow_non_fake_inputs=True)(
-        *arguments
-    )
+    record = make_fx(function, {th.ops.aten.pow.Scalar: _power}, tracing_mode="fake", _allow_non_fake_inputs=True)
+    recorded = record(*arguments)
     graph = th.fx.Graph()
     copies = {node: graph.node_copy(node) for node in recorded.graph.find_nodes(op="placeholder")}
     state: dict[int, tuple[th.fx.Node, th.Tensor]] = {}
@@ -145,12 +144,12 @@ def _capture(kernel: Callable[..., Sequence[th.Tensor]], inputs: list[th.Tensor]
         graph = th.cuda.CUDAGraph()
         with th.cuda.graph(graph, capture_error_mode="thread_local"):
             (output,) = kernel(*inputs)
-    return functools.partial(_replay, graph, output, inputs)
 
+    def replay() -> th.Tensor:
+        graph.replay()
+        return output
 
-def _replay(graph: th.cuda.CUDAGraph, output: th.Tensor, keep_alive: list[th.Tensor]) -> th.Tensor:
-    graph.replay()
-    return output
+    return replay
 
 
 def state_tensors(module: nn.Module, optimizers: Sequence[th.optim.Optimizer]) -> list[th.Tensor]:

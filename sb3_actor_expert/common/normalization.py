@@ -24,6 +24,8 @@ class Standardizer(nn.Module):
     """
 
     CLIP = 5.0
+    #: The spread is at most this many deviations, or one outlier would flatten an entry for good
+    MAX_WIDENING = 8.0
     MIN_RATE = 1e-3
 
     count: th.Tensor
@@ -51,7 +53,8 @@ class Standardizer(nn.Module):
         squares = (obs - self.mean).square()
         self.variance.lerp_(squares.mean(0), rate)
         self.fourth_moment.lerp_(squares.square().mean(0), rate)
-        spread = th.maximum(self.variance, self.fourth_moment / (3 * self.variance + 1e-300)).sqrt()
+        tail_variance = self.fourth_moment / (3 * self.variance + 1e-300)
+        spread = tail_variance.clamp(self.variance, self.MAX_WIDENING**2 * self.variance).sqrt()
         # An entry that varies only by rounding is constant, and is shown to the networks as zero
         self.inverse_spread.copy_(th.where(spread > 1e-12 * self.mean.abs(), 1 / spread, 0.0))
 

@@ -32,8 +32,8 @@ class BoxPolicy(BasePolicy):
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
         low, high = self.action_space.low, self.action_space.high
-        # A dimension with low == high maps to -1
-        return (action - low) / np.where(high > low, high - low, 1) * 2 - 1
+        varies = high > low  # A dimension that does not maps to 0
+        return (action - low) / np.where(varies, high - low, 1) * 2 - varies
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         if np.isnan(scaled_action).any():

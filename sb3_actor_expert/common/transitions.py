@@ -11,6 +11,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 Observation = np.ndarray | dict[str, np.ndarray]
 Batch = ReplayBufferSamples | DictReplayBufferSamples
 
+#: The observation statistics hold its fourth power
+LARGEST_NUMBER = 1e75
+
 _CPU = th.device("cpu")
 
 
@@ -27,6 +30,6 @@ def check_finite(name: str, value: Any, step: int | None = None) -> None:
     if isinstance(value, dict):
         for key, part in value.items():
             check_finite(f"{name} {key!r}", part, step)
-    elif not np.isfinite(value).all():
+    elif not float(np.abs(value).max(initial=0)) <= LARGEST_NUMBER:
         when = "" if step is None else f" at step {step}"
-        raise ValueError(f"NaN or infinite {name}{when}: {value}")
+        raise ValueError(f"The {name}{when} is NaN, infinite or beyond {LARGEST_NUMBER:g}: {value}")
