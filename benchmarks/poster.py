@@ -47,12 +47,8 @@ def bandit_runs(label: str, exploration: str, rate: float, seeds: range) -> list
 
 
 def best_rate(label: str, exploration: str) -> float:
-    """The rate with the best mean return over the last third of the sweep's runs."""
-
-    def score(rate: float) -> float:
-        return load(bandit_runs(label, exploration, rate, SWEEP_SEEDS))["returns"].map(lambda curve: sum(curve[-50:])).mean()
-
-    return max(RATES, key=score)
+    """The rate with the best mean final reward in the sweep, whose seeds are not the reported ones."""
+    return max(RATES, key=lambda rate: load(bandit_runs(label, exploration, rate, SWEEP_SEEDS))["final"].mean())
 
 
 def domain_runs(label: str, full: bool) -> Iterator[Run]:

@@ -49,7 +49,7 @@ def plot_q(model: ContinuousQLearning, obs: Observation, dims: Sequence[int] = (
     (_draw_curve if len(dims) == 1 else _draw_map)(ax, grid, q, greedy[dims], actor)
     ax.set_xlabel(f"action[{dims[0]}]" if len(low) > 1 else "action")
     ax.set_ylabel("Q" if len(dims) == 1 else f"action[{dims[1]}]")
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, columnspacing=1)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, frameon=False, columnspacing=1)
     return ax.get_figure(root=True)  # type: ignore[return-value]
 
 

@@ -131,7 +131,7 @@ def _compile(graph: th.fx.GraphModule, inputs: list[th.Tensor]) -> Callable[...,
         with th.no_grad():
             # Unlike `torch._inductor.compile`, this uses the cache on disk
             _KERNELS[key] = torch._inductor.standalone_compile(
-                graph, inputs, dynamic_shapes="from_example_inputs", options={"config_patches": options}
+                graph, [*inputs], dynamic_shapes="from_example_inputs", options={"config_patches": options}
             )
     return _KERNELS[key]
 
