@@ -63,5 +63,5 @@ if __name__ == "__main__":
                     Path(folder, Path(member.name).name).write_bytes(archive.extractfile(member).read())
         files = [path.name for path in Path(folder).glob("test_*.py") if "SAC" in path.read_text()]
         env = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
-        options = ["-p", "sb3_suite", "-q", "-rsf", "-m", "not expensive", *sys.argv[1:]]
+        options = ["-p", "sb3_suite", "-q", "-rsf", *sys.argv[1:]]
         sys.exit(subprocess.run([sys.executable, "-m", "pytest", *options, *sorted(files)], cwd=folder, env=env).returncode)

@@ -36,7 +36,7 @@ def test_train_enjoy_video_and_plots(tmp_path):
     assert next(Path("videos").glob("*.mp4")).stat().st_size > 1000
     in_process("plot_train -a actor_expert -e Pendulum-v1 -f logs -w 1")
     in_process("all_plots -a actor_expert -e Pendulum-v1 -f logs -o results --no-display")
-    in_process("plot_from_file -i results.pkl -o figure --format png")
+    in_process("plot_from_file -i results.pkl -o figure.png --format png")
     assert Path("figure.png").stat().st_size > 1000
 
 
