@@ -1,34 +1,43 @@
-"""Counts Optuna trials an hour through the command, start-up and a cold compile cache included."""
+"""Counts Optuna trials an hour through the command, with start-up and a cold compile cache. Finished studies are skipped."""
 
-import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.report import write_table
 
+RESULTS = Path(__file__).parent / "results" / "tuning"
+#: Steps a trial, and trials. The first trains eagerly, and the second compiles.
+BUDGETS = [(1_000, 6), (10_000, 3)]
+
+
+def time_study(algo: str, steps: int, trials: int) -> int:
+    flags = f"train --algo {algo} --env Pendulum-v1 -optimize -n {steps} --n-trials {trials} --sampler random"
+    flags += " --pruner none --seed 0 --num-threads 1 --device cpu --no-optim-plots"
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        env = os.environ | {"TORCHINDUCTOR_CACHE_DIR": folder}
+        subprocess.run([sys.executable, "-m", "sb3_actor_expert", *flags.split()], cwd=folder, env=env, check=True)
+        return round(time.perf_counter() - start)
+
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=2000, help="of each trial")
-    parser.add_argument("--trials", type=int, default=6)
-    args = parser.parse_args()
+    RESULTS.mkdir(exist_ok=True)
     rows = []
-    for algo in ("actor_expert", "sac"):
-        flags = f"train --algo {algo} --env Pendulum-v1 -optimize -n {args.steps} --n-trials {args.trials} --sampler random"
-        flags += " --pruner none --seed 0 --num-threads 1 --device cpu --no-optim-plots"
-        with tempfile.TemporaryDirectory() as folder:
-            start = time.perf_counter()
-            env = os.environ | {"TORCHINDUCTOR_CACHE_DIR": folder}
-            subprocess.run([sys.executable, "-m", "sb3_actor_expert", *flags.split()], cwd=folder, env=env, check=True)
-            seconds = time.perf_counter() - start
-        counts = {"steps a trial": args.steps, "trials": args.trials, "seconds": round(seconds)}
-        rows.append({"algorithm": algo} | counts | {"trials an hour": round(args.trials / seconds * 3600)})
-    write_table("tuning", pd.DataFrame(rows))
+    for steps, trials in BUDGETS:
+        for algo in ("actor_expert", "sac"):
+            path = RESULTS / f"{algo}_{steps}x{trials}.json"
+            if not path.exists():
+                path.write_text(json.dumps({"seconds": time_study(algo, steps, trials)}) + "\n")
+            seconds = json.loads(path.read_text())["seconds"]
+            rows.append([algo, steps, trials, seconds, round(trials / seconds * 3600)])
+    write_table("tuning", pd.DataFrame(rows, columns=["algorithm", "steps a trial", "trials", "seconds", "trials an hour"]))
 
 
 if __name__ == "__main__":
