@@ -14,7 +14,7 @@ from benchmarks.report import write_table
 
 RESULTS = Path(__file__).parent / "results" / "tuning"
 #: Steps a trial, and trials. The first trains eagerly, and the second compiles.
-BUDGETS = [(1_000, 6), (10_000, 3)]
+BUDGETS = [(1_000, 6), (10_500, 3)]
 
 
 def time_study(algo: str, steps: int, trials: int) -> int:
