@@ -4,13 +4,15 @@ import pytest
 from gymnasium.utils.env_checker import check_env as gymnasium_check
 from stable_baselines3.common.env_checker import check_env as sb3_check
 
-from sb3_actor_expert.envs import BimodalBandit
+from sb3_actor_expert.envs import BimodalBandit, MovingPeaksBandit, RestrictedActions
+from tests.helpers import SpacesEnv
 
 
 @pytest.mark.filterwarnings("ignore:.*symmetric and normalized")  # The poster's actions span [-2, 2]
-def test_the_bandit_passes_the_checkers():
-    gymnasium_check(gym.make("BimodalBandit-v0").unwrapped)
-    sb3_check(gym.make("BimodalBandit-v0"))
+@pytest.mark.parametrize("name", ["BimodalBandit-v0", "MovingPeaksBandit-v0"])
+def test_the_bandits_pass_the_checkers(name):
+    gymnasium_check(gym.make(name).unwrapped)
+    sb3_check(gym.make(name))
 
 
 def test_the_bandit_is_the_posters():
@@ -27,3 +29,35 @@ def test_the_bandits_peaks_are_arguments():
     for kwargs in ({"heights": [1]}, {"widths": [0, 1]}, {"positions": [0, 3]}):
         with pytest.raises(ValueError, match=next(iter(kwargs))):
             BimodalBandit(**kwargs)
+
+
+@pytest.mark.parametrize("action_dim", [2, 7])
+def test_the_moving_peaks_keep_their_heights_and_stay_apart(action_dim):
+    env = MovingPeaksBandit(action_dim)
+    states = np.stack([env.reset(seed=seed)[0] for seed in range(50)])
+    best, *decoys = env.positions(states).swapaxes(0, 1)
+    assert best.std(axis=0).min() > 0.4
+    np.testing.assert_allclose(env.reward(states, best), 1)
+    np.testing.assert_allclose(env.reward(states, best + 0.15), np.exp(-0.5))
+    for decoy in decoys:
+        np.testing.assert_allclose(env.reward(states, decoy), 0.6)
+        assert env.reward(states, (best + decoy) / 2).max() < 0.4
+    assert env.step(best[-1])[1:3] == (pytest.approx(1), True)
+
+
+@pytest.mark.parametrize("kwargs", [{"action_dim": 0}, {"heights": [1]}, {"widths": [1, 0, 1]}])
+def test_the_moving_peaks_refuse_bad_arguments(kwargs):
+    with pytest.raises(ValueError, match=next(iter(kwargs))):
+        MovingPeaksBandit(**kwargs)
+
+
+def test_restricted_actions_pass_only_inside_a_region():
+    env = RestrictedActions(SpacesEnv(action_space=gym.spaces.Box(0, 10, (2,))))
+    for action, applied in [([1, 2], [1, 2]), ([8, 2], [8, 2]), ([8, 5], [5, 5]), ([10, 8], [5, 5])]:
+        assert env.action(np.array(action, np.float32)).tolist() == applied
+
+
+@pytest.mark.parametrize("intervals", [[], [0, 1], [(0.5, 0.2)], [(0, 2)]])
+def test_restricted_actions_refuse_bad_intervals(intervals):
+    with pytest.raises(ValueError, match="intervals"):
+        RestrictedActions(SpacesEnv(), intervals)
