@@ -9,9 +9,9 @@ import argparse
 import contextlib
 import io
 import json
+import os
 import resource
 import tempfile
-import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -24,6 +24,7 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
 
+from benchmarks.isolation import empty_compile_cache, in_new_process
 from sb3_actor_expert.zoo import register
 
 ROOT = Path(__file__).parent.parent
@@ -52,23 +53,28 @@ class Run:
         return RESULTS / self.suite / f"{self.env}_{self.steps}" / f"{self.label}_{self.seed}.json"
 
 
+def cpu_seconds() -> float:
+    """The time of this process and of the compiler. It is the wall-clock time on a free core, however busy the machine is."""
+    return sum(os.times()[:4])
+
+
 class Curve(EvalCallback):
     """Evaluates on the same episodes each time, and notes the training time and the peak memory so far."""
 
     def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, verbose=0, **kwargs)
         self.points: dict[str, list[float]] = {"returns": [], "seconds": [], "megabytes": []}
-        self._start = time.perf_counter()
+        self._start = cpu_seconds()
 
     def _on_step(self) -> bool:
         if self.n_calls % self.eval_freq == 0:
-            paused = time.perf_counter()
+            paused = cpu_seconds()
             self.eval_env.seed(EVALUATION_SEED)
             super()._on_step()
             self.points["returns"].append(round(self.last_mean_reward, 3))
             self.points["seconds"].append(round(paused - self._start, 1))
             self.points["megabytes"].append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
-            self._start += time.perf_counter() - paused
+            self._start += cpu_seconds() - paused
         return True
 
 
@@ -101,14 +107,27 @@ def train(run: Run) -> tuple[BaseAlgorithm, dict[str, Any]]:
     return model, {key: values if key == "returns" else values[stride - 1 :: stride] for key, values in curve.points.items()}
 
 
-def run_missing(runs: Iterable[Run]) -> None:
-    """Train every run that has no result file and that no other process is training."""
+def _measure(run: Run) -> dict[str, Any]:
+    return train(run)[1]
+
+
+def _measure_cold(run: Run) -> dict[str, Any]:
+    with empty_compile_cache():
+        return in_new_process(_measure, run)
+
+
+def run_missing(runs: Iterable[Run], cold: bool = False) -> None:
+    """
+    Train every run that has no result file and that no other process is training.
+
+    :param cold: Give each run a process and a compile cache of its own, so that its time and memory are a first user's
+    """
     for run in runs:
         run.path.parent.mkdir(parents=True, exist_ok=True)
         lock = run.path.with_suffix(".lock")
         with contextlib.suppress(filelock.Timeout), filelock.FileLock(lock, timeout=0):
             if not run.path.exists():
-                result = asdict(run) | train(run)[1]
+                result = asdict(run) | (_measure_cold(run) if cold else _measure(run))
                 run.path.write_text(json.dumps(result, separators=(",", ":")) + "\n")
                 print(f"{run.path.relative_to(RESULTS)}: {result['returns'][-1]} in {result['seconds'][-1]} s", flush=True)
             lock.unlink(missing_ok=True)

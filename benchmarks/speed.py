@@ -1,15 +1,15 @@
 """Times `learn` end to end, with each library's defaults and one update a step. Run it on an otherwise idle machine."""
 
 import argparse
+import contextlib
 import importlib
 import json
-import multiprocessing
 import os
 import resource
-import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from benchmarks.isolation import empty_compile_cache, in_new_process
 
 RESULTS = Path(__file__).parent / "results" / "speed"
 OUR_SIZE = {"batch_size": 112, "policy_kwargs": {"net_arch": [128, 128]}}
@@ -63,11 +63,6 @@ def measure(label: str, env: str, threads: int, device: str, seconds: float) -> 
     }
 
 
-def measure_alone(*args: object) -> dict[str, float]:
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *args).result()
-
-
 def report(name: str) -> None:
     import pandas as pd  # Not at the top, where it would add to each agent's memory
 
@@ -98,15 +93,15 @@ def main() -> None:
     args = parser.parse_args()
 
     rows = []
-    with tempfile.TemporaryDirectory() as cache:
-        if args.cold:
-            os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TMPDIR"] = cache  # TMPDIR holds the precompiled headers
+    with empty_compile_cache() if args.cold else contextlib.nullcontext():
         for env in args.envs:
             for threads in args.threads:
                 for label in args.agents:
-                    row = measure_alone(label, env, threads, args.device, args.seconds)
+                    row = in_new_process(measure, label, env, threads, args.device, args.seconds)
                     if args.cold and "compiled" in label:
-                        row["warm_start_up_seconds"] = measure_alone(label, env, threads, args.device, 0)["start_up_seconds"]
+                        row["warm_start_up_seconds"] = in_new_process(measure, label, env, threads, args.device, 0)[
+                            "start_up_seconds"
+                        ]
                     rows.append({"agent": label, "env": env, "threads": threads} | row)
                     print(rows[-1], flush=True)
     RESULTS.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-# An entry that sets only `policy` and `n_timesteps` trains with the defaults.
+# An entry that sets only `policy` and `n_timesteps` trains with the defaults. docs/returns.md has the results.
 default: &default
   policy: MlpPolicy
   n_timesteps: !!float 1e6
@@ -7,6 +7,48 @@ Pendulum-v1:
   <<: *default
   n_timesteps: 8000
 
+# Only actions that push one way for a while reach the goal, and uniform ones would break them up
+MountainCarContinuous-v0:
+  <<: *default
+  n_timesteps: 20000
+  uniform_steps: 0
+  noise_type: ornstein-uhlenbeck
+  noise_std: 1.0
+  n_steps: 5
+
+LunarLanderContinuous-v3:
+  <<: *default
+  n_timesteps: 60000
+
+BipedalWalker-v3:
+  <<: *default
+  n_timesteps: 120000
+
 BimodalBandit-v0:
   <<: *default
   n_timesteps: 750
+
+MovingPeaksBandit-v0:
+  <<: *default
+  n_timesteps: 10000
+
+# These have been run for 100,000 steps
+HalfCheetah-v5: *default
+Hopper-v5: *default
+Walker2d-v5: *default
+Ant-v5: *default
+Humanoid-v5: *default
+
+# A stroke pays off long after it starts. This entry has not been run.
+Swimmer-v5: &swimmer
+  <<: *default
+  gamma: 0.999
+  n_steps: 5
+
+# These have not been run
+HalfCheetah-v4: *default
+Hopper-v4: *default
+Walker2d-v4: *default
+Ant-v4: *default
+Humanoid-v4: *default
+Swimmer-v4: *swimmer

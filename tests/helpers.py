@@ -140,4 +140,5 @@ class Reach(gym.Env):
         return -(np.linalg.norm(achieved_goal - desired_goal, axis=-1) > 0.1).astype(np.float32)
 
 
+gym.register("Target-v0", entry_point=Target)
 gym.register("Reach-v0", entry_point=Reach)

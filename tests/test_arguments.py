@@ -34,7 +34,7 @@ BAD = {
     "actor_batch_size": [0],
     "ascent_steps": [-1],
     "ascent_step_size": [-1],
-    "ascend_all": ["false"],
+    "normalize_ascent": ["false"],
 }
 
 

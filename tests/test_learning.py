@@ -57,6 +57,34 @@ def test_values_are_exact(rewards, terminates, kwargs, expected):
     np.testing.assert_allclose(values, expected, atol=0.05 * np.abs(expected).max())
 
 
+def test_gamma_near_one_with_time_limits():
+    class SometimesEnds(Chain):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            return 0, 1, self.steps % 5 == 0, self.steps % 5 != 0, {}
+
+    def value(env):
+        return small(env=env, **MEDIUM | {"gamma": 0.9999, "tau": 0.5}).learn(600).q_values(0, np.zeros(1))
+
+    assert value(SometimesEnds([1], terminates=False)) == pytest.approx(1 / (1 - 0.8 * 0.9999), rel=0.15)
+    # The true value is 10,000, but each update can add only tau. No episode returns more than 1.
+    assert 100 < value(Chain([1], terminates=False)) < 300
+
+
+def test_a_rare_huge_reward_counts_in_full():
+    class Lottery(Chain):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            return 0, 1e6 if self.steps % 50 == 0 else 1, True, False, {}
+
+    model = small(env=Lottery([0], terminates=True), **MEDIUM).learn(700)
+    assert model.q_values(0, np.zeros(1)) == pytest.approx(1e6 / 50, rel=0.25)
+
+
 def test_every_algorithm_bootstraps_through_time_limits_only(algorithm):
     for terminates, expected in [(True, 1), (False, 2)]:
         model = small(algorithm, Chain([1], terminates), gamma=0.5, tau=0.3, learning_rate=lambda left: 1e-2 * left).learn(200)

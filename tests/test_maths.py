@@ -10,6 +10,7 @@ from sb3_actor_expert.common.elites import ascend, count_elites, select_elites
 from sb3_actor_expert.common.networks import descend
 from sb3_actor_expert.common.normalization import Standardizer
 from sb3_actor_expert.common.value_loss import CategoricalValue
+from sb3_actor_expert.envs import MovingPeaksBandit
 from tests.helpers import SpacesEnv, small
 
 
@@ -77,10 +78,9 @@ def test_decay_shrinks_only_the_directions_that_q_ignores():
     th.testing.assert_close(moved[0, 0], th.tensor([0.6, 0.4]))
 
 
-@pytest.mark.parametrize(("ascend_all", "expected"), [(True, 0.6), (False, -0.5)])
-def test_algorithm_3_ranks_after_climbing(ascend_all, expected):
+def test_algorithm_3_ranks_after_climbing():
     """The candidate that starts lower ends higher."""
-    model = small(n_candidates=2, n_uniform_candidates=0, ascent_steps=40, normalize_ascent=False, ascend_all=ascend_all)
+    model = small(n_candidates=2, n_uniform_candidates=0, ascent_steps=40, normalize_ascent=False)
     model.critic.q_function = lambda _: lambda a: th.where(a < 0, 1 - (a + 0.5) ** 2, 2 - 8 * (a - 0.6) ** 2)[..., 0]
 
     class Fixed:
@@ -88,10 +88,10 @@ def test_algorithm_3_ranks_after_climbing(ascend_all, expected):
             return th.tensor([-0.4, 0.1]).view(2, 1, 1)
 
     elites, _ = model.find_elites(th.zeros(1, 3), Fixed(), step_size=0.05, decay=0)
-    assert elites.item() == pytest.approx(expected, abs=0.01)
+    assert elites.item() == pytest.approx(0.6, abs=0.01)
 
 
-@pytest.mark.parametrize("kwargs", [{"ascent_steps": 0, "n_candidates": 16, "elite_fraction": 0.2}, {}, {"ascend_all": True}])
+@pytest.mark.parametrize("kwargs", [{"ascent_steps": 0, "n_candidates": 16, "elite_fraction": 0.2}, {}])
 def test_conditional_cem_finds_a_state_dependent_argmax(kwargs):
     model = small(env=SpacesEnv(), policy_kwargs={"net_arch": [32, 32]}, **kwargs)
     model.critic.q_function = lambda states: lambda actions: -(actions - 0.7 * th.sin(3 * states)).square().sum(dim=2)
@@ -103,6 +103,36 @@ def test_conditional_cem_finds_a_state_dependent_argmax(kwargs):
         model.actor.update_average()
     obs = th.linspace(-1, 1, 50).unsqueeze(1)
     assert (model.actor.max_action(obs) - 0.7 * th.sin(3 * obs)).abs().mean() < 0.05
+
+
+@pytest.mark.parametrize(("n_components", "moves"), [(4, True), (1, False)])
+def test_the_mixture_leaves_a_wide_peak_for_a_higher_narrow_one(n_components, moves):
+    env = MovingPeaksBandit()
+    model = small(env=env, policy_kwargs={"net_arch": [32, 32], "n_components": n_components})
+    angles = th.linspace(0, 2 * th.pi, 48)
+    obs = th.stack([angles.cos(), angles.sin()], dim=1)
+    positions, heights, widths = (th.tensor(x).float() for x in (env.positions(obs.numpy()), env.heights, env.widths))
+
+    def q(actions):
+        return (heights * (-0.5 * (actions.unsqueeze(2) - positions).square().mean(dim=3) / widths**2).exp()).amax(dim=2)
+
+    model.critic.q_function = lambda _: q
+    for narrow_height in [0] * 200 + [1] * 500:
+        heights[0] = narrow_height
+        mixture = model.actor.distribution(obs)
+        elites, _ = model.find_elites(obs, mixture, model.ascent_step_size, model.action_decay)
+        descend(model.actor.optimizer, -mixture.log_prob(elites).mean(), 3e-3)
+        model.actor.update_average()
+    assert (q(model.actor.max_action(obs)[None]).mean() > 0.9) == moves
+
+
+@pytest.mark.parametrize(("learning_rate", "expected"), [(None, 3e-4), (1.2e-3, 1.2e-3)])
+def test_only_the_default_rate_decays(learning_rate, expected):
+    model = small(learning_rate=learning_rate, compile=False).learn(12)
+    assert model.critic.optimizer.param_groups[0]["lr"] == 1.2e-3
+    model._n_updates = 320_000
+    model.train(1)
+    assert [optimizer.param_groups[0]["lr"] for optimizer in model._optimizers()] == pytest.approx([expected] * 2)
 
 
 def test_the_two_rates_are_separate():
@@ -118,7 +148,7 @@ def test_expert_matches_plain_torch_layers(batch_norm):
     expert = small(policy_kwargs={"n_critics": 2, "batch_norm": batch_norm}).learn(30).critic
     features, actions = th.randn(5, 3), th.randn(4, 5, 1)
     for index in range(2):
-        x = th.cat([features.expand(4, 5, 3), expert.action_gain * actions], dim=2)
+        x = th.cat([features.expand(4, 5, 3), actions], dim=2) * expert.input_gain(th.ones(2, 1, 4))[index]
         for layer in expert.layers:
             x = x @ layer.weight[index].T
             if layer.batch_norm:

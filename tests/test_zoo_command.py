@@ -42,18 +42,17 @@ def test_train_enjoy_video_and_plots(tmp_path):
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_algorithm_trains_with_its_default_entry(algo, capsys):
-    in_process(f"train {TINY} --algo {algo} --env MountainCarContinuous-v0 -params {QUICK}")
+    in_process(f"train {TINY} --algo {algo} --env Target-v0 -params {QUICK}")
     assert "Using 'default'" in capsys.readouterr().out
-    assert ALGORITHMS[algo][0].load(saved(algo=algo, env="MountainCarContinuous-v0"))._n_updates == 20
-    in_process(f"enjoy --algo {algo} --env MountainCarContinuous-v0 -f logs --no-render -n 2")
+    assert ALGORITHMS[algo][0].load(saved(algo=algo, env="Target-v0"))._n_updates == 20
+    in_process(f"enjoy --algo {algo} --env Target-v0 -f logs --no-render -n 2")
 
 
 @pytest.mark.parametrize("path", sorted(PACKAGED.rglob("*.yml")), ids=lambda path: str(path.relative_to(PACKAGED)))
 def test_every_packaged_entry_trains(path):
     algo = "actor_expert" if path.stem.startswith("ae") else path.stem
-    for env in yaml.safe_load(path.read_text()):
+    for env, entry in yaml.safe_load(path.read_text()).items():
         # The entry's own environment may need a simulator that is not installed
-        entry = yaml.safe_load(path.read_text())[env]
         Path("entry.yml").write_text(yaml.dump({"default": entry}))
         in_process(f"train {TINY} --algo {algo} -conf entry.yml -n 12 -params learning_starts:10 buffer_size:20")
         assert env == "default" or gym.spec(env)

@@ -16,7 +16,6 @@ default: &default
   ascent_step_size: 0.01
   normalize_ascent: false
   action_decay: 0
-  ascend_all: true
   target_policy_noise: 0
   policy_kwargs: &policy
     features_extractor_class: sb3_actor_expert.common.networks.HiddenLayerExtractor

@@ -21,9 +21,6 @@ class Actor(ObservationModel, BoxPolicy):
     :class:`ActorExpertPolicy` describes the arguments.
     """
 
-    #: The averaged weights follow about the last 1 / this updates, and the last tenth of them in a young model
-    AVERAGING_RATE = 0.005
-
     std_range: th.Tensor
     n_averaged: th.Tensor
 
@@ -99,9 +96,11 @@ class Actor(ObservationModel, BoxPolicy):
         return self.forward(observation, deterministic)
 
     def update_average(self) -> None:
+        """The average spans the last tenth of a young model's updates, and a hundredth of an old one's."""
         if self.averaged is not None:
-            rate = (10 / (self.n_averaged.add_(1) + 9)).clamp(min=self.AVERAGING_RATE)
-            follow(self.averaged, nn.Sequential(self.features_extractor, self.net), rate)
+            count = self.n_averaged.add_(1)
+            span = th.minimum((count + 9) / 10, 200 + count / 100)
+            follow(self.averaged, nn.Sequential(self.features_extractor, self.net), 1 / span)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in argument_names(type(self))}

@@ -31,11 +31,11 @@ class ActorExpert(ContinuousQLearning):
     :param n_uniform_candidates: How many of them are uniform, not drawn from the Actor, so that it can still find other peaks
     :param elite_fraction: rho. The Actor is fitted to the best ceil(rho N) candidates.
     :param actor_batch_size: How many states of each batch train the Actor, at most
-    :param ascent_steps: Steps of gradient ascent on Q. 0 is the paper's AE, and more is AE+.
+    :param ascent_steps: Steps of gradient ascent on Q that each candidate takes before the ranking.
+        0 is the paper's AE, and more is AE+.
     :param ascent_step_size: Size of each step, for actions scaled to [-1, 1]
     :param action_decay: How strongly each step also shrinks the action, in the directions that leave Q unchanged
     :param normalize_ascent: Whether the step follows the gradient divided by its root mean square, or the plain gradient
-    :param ascend_all: Whether every candidate climbs before the ranking, as in the paper, or only the elites after it
     """
 
     name = "ActorExpert"
@@ -58,12 +58,11 @@ class ActorExpert(ContinuousQLearning):
         n_candidates: int = 4,
         n_uniform_candidates: int = 1,
         elite_fraction: float = 0.5,
-        actor_batch_size: int = 32,
+        actor_batch_size: int = 24,
         ascent_steps: int = 1,
         ascent_step_size: float = 0.12,
         action_decay: float = 0.6,
         normalize_ascent: bool = True,
-        ascend_all: bool = False,
         **kwargs: Any,
     ):
         self.qf_learning_rate = qf_learning_rate
@@ -75,7 +74,6 @@ class ActorExpert(ContinuousQLearning):
         self.ascent_step_size = ascent_step_size
         self.action_decay = action_decay
         self.normalize_ascent = normalize_ascent
-        self.ascend_all = ascend_all
         super().__init__(policy, env, *args, **kwargs)
 
     def _update(self, batch: Batch, coefficients: dict[str, Scalar]) -> list[th.Tensor]:
@@ -101,18 +99,14 @@ class ActorExpert(ContinuousQLearning):
         Algorithms 2 and 3: the actions that the Actor is fitted to.
 
         :return: The elites (elites, states, action dimensions) scaled to [-1, 1],
-            and by how much their mean value exceeds that of all the candidates at the ranking, in the reward's units
+            and by how much their mean value exceeds that of all the candidates, in the reward's units
         """
         q = self.critic.q_function(self.critic.features(obs))
         candidates = mixture.sample(self.n_candidates - self.n_uniform_candidates)
         uniform = th.rand(self.n_uniform_candidates, *candidates.shape[1:], device=candidates.device) * 2 - 1
-        candidates = th.cat([candidates, uniform])
-        if self.ascend_all:
-            candidates = ascend(q, candidates, self.ascent_steps, step_size, self.normalize_ascent, decay)
+        candidates = ascend(q, th.cat([candidates, uniform]), self.ascent_steps, step_size, self.normalize_ascent, decay)
         values = q(candidates)
         elite_values, elites = select_elites(values, candidates, count_elites(self.n_candidates, self.elite_fraction))
-        if not self.ascend_all:
-            elites = ascend(q, elites, self.ascent_steps, step_size, self.normalize_ascent, decay)
         return elites, (elite_values.mean() - values.mean()) * self.critic.value_scale.center_and_radius[1]
 
     def _coefficients(self) -> dict[str, float]:
@@ -127,7 +121,7 @@ class ActorExpert(ContinuousQLearning):
 
     def _structure(self) -> tuple[Any, ...]:
         candidates = self.n_candidates, self.n_uniform_candidates, count_elites(self.n_candidates, self.elite_fraction)
-        return *candidates, self.actor_batch_size, self.ascent_steps, self.normalize_ascent, self.ascend_all
+        return *candidates, self.actor_batch_size, self.ascent_steps, self.normalize_ascent
 
     def _trained_networks(self) -> list[ObservationModel]:
         return [self.critic, self.actor]
@@ -146,7 +140,6 @@ class ActorExpert(ContinuousQLearning):
         self.ascent_step_size = check_float("ascent_step_size", self.ascent_step_size)
         self.action_decay = check_float("action_decay", self.action_decay)
         self.normalize_ascent = check_bool("normalize_ascent", self.normalize_ascent)
-        self.ascend_all = check_bool("ascend_all", self.ascend_all)
         if self.ascent_steps == 0 and count_elites(self.n_candidates, self.elite_fraction) == self.n_candidates:
             raise ValueError(
                 "With `ascent_steps=0`, `elite_fraction` must leave out some of `n_candidates`, or the Actor cannot learn"

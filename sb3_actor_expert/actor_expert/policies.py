@@ -33,7 +33,7 @@ class ActorExpertPolicy(QPolicy):
     def __init__(
         self,
         *args: Any,
-        n_components: int = 2,
+        n_components: int = 4,
         min_std: float = 0.1,
         max_std: float = 1.0,
         layer_norm: bool = True,

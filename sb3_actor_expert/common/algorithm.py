@@ -26,6 +26,8 @@ SelfQLearning = TypeVar("SelfQLearning", bound="ContinuousQLearning")
 
 #: With ``compile="auto"``, the number of updates that repays compiling
 AUTO_COMPILE_UPDATES = 10_000
+#: The default learning rate decays after this many updates
+FULL_RATE_UPDATES = 20_000
 #: Reading the metrics makes the host wait for a GPU, so there they are logged only this often
 GPU_LOG_INTERVAL = 100
 
@@ -73,6 +75,9 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
     def _coefficients(self) -> dict[str, float]:
         """The numbers that :meth:`_update` uses, and that can change without compiling again."""
         rate = self._current_rate(self.lr_schedule)
+        if self.learning_rate is None:
+            # Not by progress, which would stay near its end for a user who calls `learn` in a loop
+            rate /= math.sqrt(max(self._n_updates / FULL_RATE_UPDATES, 1))
         self.logger.record("train/learning_rate", rate)
         return {
             "critic_rate": rate,

@@ -8,6 +8,7 @@ from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import GymEnv, Schedule, TrainFreq
+from stable_baselines3.common.utils import FloatSchedule
 
 from sb3_actor_expert.common.arguments import (
     argument_names,
@@ -30,6 +31,8 @@ from sb3_actor_expert.common.saving import (
 
 SelfModel = TypeVar("SelfModel", bound="CheckedOffPolicyAlgorithm")
 
+DEFAULT_RATE = 1.2e-3
+
 
 class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     """
@@ -37,7 +40,8 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
 
     :param policy: The policy model to use (MlpPolicy, CnnPolicy, MultiInputPolicy)
     :param env: The environment to learn from (if registered in Gym, can be str)
-    :param learning_rate: Learning rate, or a function of the progress remaining (from 1 to 0)
+    :param learning_rate: Learning rate, or a function of the progress remaining (from 1 to 0). By default it is 1.2e-3
+        for 20,000 updates and then falls as one over the square root of their number, across calls of ``learn``.
     :param buffer_size: Size of the replay buffer
     :param learning_starts: How many steps of uniform actions to collect before learning starts
     :param batch_size: Minibatch size for each gradient update
@@ -74,7 +78,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self,
         policy: str | type[QPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1.2e-3,
+        learning_rate: float | Schedule | None = None,
         buffer_size: int = 1_000_000,
         learning_starts: int = 100,
         batch_size: int = 112,
@@ -105,7 +109,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         super().__init__(
             policy,
             env,  # type: ignore[arg-type]
-            learning_rate,
+            learning_rate,  # type: ignore[arg-type]
             buffer_size,
             learning_starts,
             batch_size,
@@ -137,7 +141,8 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
 
     def _check_arguments(self) -> None:
         """Convert and check the arguments. ``load`` writes its own onto the model, so this cannot be in the constructor."""
-        self.learning_rate = check_rate("learning_rate", self.learning_rate)
+        if self.learning_rate is not None:
+            self.learning_rate = check_rate("learning_rate", self.learning_rate)
         self.buffer_size = check_int("buffer_size", self.buffer_size)
         self.learning_starts = check_int("learning_starts", self.learning_starts, low=0)
         self.batch_size = check_int("batch_size", self.batch_size)
@@ -173,6 +178,9 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self.policy.check_batch_size(self.batch_size)
         self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
         self._algorithm, self._format_version = self.name, FORMAT_VERSION
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = FloatSchedule(DEFAULT_RATE if self.learning_rate is None else self.learning_rate)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "critic_target"]

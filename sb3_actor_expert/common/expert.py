@@ -43,6 +43,27 @@ class EnsembleLayer(nn.Module):
         )
 
 
+class InputGain(nn.Module):
+    """
+    A learned gain on each input of each critic, applied to the first layer's weights.
+
+    A high learning rate keeps every weight jittering. One gain can silence a useless input in all the units at once.
+    """
+
+    #: The gains move this many times as fast as the other weights
+    SPEED = 2.0
+    #: A row of unit length divides its weight among all the inputs, and the action is only a few of them
+    INITIAL_ACTION_GAIN = 2.0
+
+    def __init__(self, n_critics: int, features_dim: int, action_dim: int):
+        super().__init__()
+        gains = th.cat([th.ones(features_dim), th.full((action_dim,), self.INITIAL_ACTION_GAIN)])
+        self.exponent = nn.Parameter((gains.log() / self.SPEED).repeat(n_critics, 1, 1))
+
+    def forward(self, weight: th.Tensor) -> th.Tensor:
+        return weight * (self.SPEED * self.exponent).exp()
+
+
 class Expert(Critic):
     """
     An unconstrained Q network over the features and the action.
@@ -54,7 +75,7 @@ class Expert(Critic):
     :param activation_fn: Activation function
     :param n_critics: Number of networks
     :param n_bins: Number of bins of the categorical value loss, or None for the squared loss
-    :param batch_norm: Whether hidden layers have batch norm and weight rows of unit length
+    :param batch_norm: Whether hidden layers have batch norm and weight rows of unit length, and inputs a learned gain
     """
 
     def __init__(
@@ -77,8 +98,7 @@ class Expert(Critic):
         widths = [self.features_dim + self.action_dim, *net_arch, self.head.n_outputs]
         self.widest_layer = self.n_critics * max(self.action_dim, *widths[1:])
         self.batch_norm = check_bool("batch_norm", batch_norm) and len(net_arch) > 0
-        # A row of unit length divides its weight among all the inputs, and the action is only a few of them
-        self.action_gain = 2.0 if self.batch_norm else 1.0
+        self.input_gain = InputGain(self.n_critics, self.features_dim, self.action_dim) if self.batch_norm else nn.Identity()
         self.layers: Any = nn.ModuleList(
             EnsembleLayer(self.n_critics, n_inputs, n_outputs, self.batch_norm and depth < len(net_arch))
             for depth, (n_inputs, n_outputs) in enumerate(pairwise(widths))
@@ -99,7 +119,7 @@ class Expert(Critic):
         """With ``half``, the rows are a joint training batch, and only that half of them needs its outputs."""
         batch_statistics = half is not None
         first, *others = self.layers
-        product = self._first_product(first.weight.flatten(0, 1), features, self.action_gain * actions)
+        product = self._first_product(self.input_gain(first.weight).flatten(0, 1), features, actions)
         hidden = first.finish(product.view(*first.weight.shape[:2], -1), batch_statistics)
         for activation, layer in zip(self.activations, others, strict=True):
             if half is not None and not layer.batch_norm:

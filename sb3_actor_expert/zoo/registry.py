@@ -33,7 +33,7 @@ _ACTOR_EXPERT = _SHARED | {
     ),
     "ascent_step_size": log_uniform(0.03, 0.4),
     "target_policy_noise": log_uniform(0.02, 0.3),
-    "policy_kwargs.n_components": choice([2, 4]),
+    "policy_kwargs.n_components": choice([4, 8]),
     "policy_kwargs.min_std": log_uniform(0.03, 0.5),
 }
 

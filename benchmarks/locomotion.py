@@ -1,0 +1,103 @@
+"""The score, the curves and the time to SAC's return on the five MuJoCo tasks."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy import stats
+
+from benchmarks import speed
+from benchmarks.report import write_figure, write_table
+from benchmarks.suites import LOCOMOTION
+
+STEPS = 100_000
+#: Means over 10 seeds on the v4 tasks, from the per-seed files of https://github.com/dojeon-ai/SimbaV2
+PUBLISHED = pd.DataFrame(
+    {
+        "random": [-289, 19, 3, -70, 120],
+        "TD3 at 1M": [10574, 3226, 3946, 3942, 5165],
+        "SAC": [6156, 1103, 690, 747, 632],
+        "CrossQ": [8112, 2764, 3914, 2299, 2603],
+    },
+    index=LOCOMOTION,
+)
+
+
+def score(task: str, returns: np.ndarray) -> np.ndarray:
+    """0 is a random policy, and 1 is TD3 after a million steps."""
+    random, td3 = PUBLISHED.loc[task, ["random", "TD3 at 1M"]]
+    return (returns - random) / (td3 - random)
+
+
+def report_scores(agents: dict[str, pd.DataFrame]) -> None:
+    statistics = {
+        "score": lambda *tasks: np.mean([np.mean(task) for task in tasks]),
+        "IQM": lambda *tasks: stats.trim_mean(np.concatenate(tasks), 0.25),
+    }
+    rows = []
+    for name, results in agents.items():
+        finals = {task: results["final"][results["env"] == task].to_numpy(float) for task in LOCOMOTION}
+        row = {task: f"{ends.mean():.0f}" for task, ends in finals.items() if len(ends)}
+        if min(map(len, finals.values())) >= 2:
+            scores = [score(task, ends) for task, ends in finals.items()]
+            for column, statistic in statistics.items():
+                # Each task's seeds are resampled apart from the others'
+                low, high = stats.bootstrap(scores, statistic, method="percentile", rng=0).confidence_interval
+                row[column] = f"{statistic(*scores):.2f} ({low:.2f} to {high:.2f})"
+        rows.append({"agent": name} | row)
+    for name in ("SAC", "CrossQ"):
+        mean = np.mean([score(task, value) for task, value in PUBLISHED[name].items()])
+        rows.append({"agent": f"{name}, published for v4", **PUBLISHED[name].astype(str), "score": f"{mean:.2f}", "IQM": ""})
+    write_table("locomotion_scores", pd.DataFrame(rows, columns=["agent", *LOCOMOTION, *statistics]))
+
+
+def seconds_to_reach(target: float, runs: pd.DataFrame) -> float:
+    """The time of the first evaluation at which the mean over the seeds is at least ``target``."""
+    returns, seconds = (np.mean(runs[column].tolist(), axis=0) for column in ("returns", "seconds"))
+    return min(seconds[returns >= target], default=np.inf)
+
+
+def report_times(ours: pd.DataFrame, sac: pd.DataFrame) -> None:
+    rates = pd.read_json(speed.RESULTS / "locomotion.json").set_index(["agent", "env"])["steps_per_second"]
+    rows, gains = [], []
+    for task, runs in ours.groupby("env", sort=False):
+        measured = sac[sac["env"] == task]
+        target = measured["final"].mean() if len(measured) else PUBLISHED.loc[task, "SAC"]
+        seconds = seconds_to_reach(target, runs)
+        sb3 = measured["seconds"].str[-1].mean() if len(measured) else STEPS / rates["SB3 SAC", task]
+        peers = np.array([sb3, STEPS / rates["SBX SAC", task]])
+        gains.append(peers / seconds)
+        rows.append(
+            [
+                task,
+                f"{target:.0f} ({'measured' if len(measured) else 'published'})",
+                f"{seconds:.0f}" if seconds < np.inf else "not reached",
+                *(f"{peer:.0f}" + f" ({peer / seconds:.1f}x)" * bool(seconds < np.inf) for peer in peers),
+            ]
+        )
+    reached = [gain for gain in gains if gain.all()]
+    rows.append([f"geometric mean of the {len(reached)} reached", "", "", *(f"{gain:.1f}x" for gain in stats.gmean(reached))])
+    write_table("locomotion_times", pd.DataFrame(rows, columns=["task", "SAC's return", "Actor-Expert", "SB3 SAC", "SBX SAC"]))
+
+
+def draw_runs(agents: dict[str, pd.DataFrame]) -> None:
+    figure = Figure(figsize=(11, 4.8), layout="constrained")
+    for task, (by_steps, by_time) in zip(LOCOMOTION, figure.subplots(2, 5, sharey="col").T, strict=True):
+        for index, (name, results) in enumerate(agents.items()):
+            for run in results[results["env"] == task].itertuples():
+                thousands = np.linspace(0, run.steps / 1000, len(run.returns) + 1)[1:]
+                by_steps.plot(thousands, run.returns, color=f"C{index}", label=name)
+                by_time.plot(np.array(run.seconds) / 60, run.returns, color=f"C{index}")
+        for ax, label in [(by_steps, "thousands of steps"), (by_time, "minutes")]:
+            ax.axhline(PUBLISHED.loc[task, "SAC"], color="gray", linestyle=":", label="SAC at 100,000 steps, published for v4")
+            ax.set(xlabel=label, xlim=0, ylabel="return" * (task == LOCOMOTION[0]))
+        by_steps.set_title(task)
+    lines = {line.get_label(): line for ax in figure.axes[:5] for line in ax.lines}
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines), frameon=False)
+    write_figure("locomotion", figure)
+
+
+def report(ours: pd.DataFrame, sac: pd.DataFrame) -> None:
+    agents = {name: results for name, results in {"Actor-Expert": ours, "SB3 SAC": sac}.items() if len(results)}
+    report_scores(agents)
+    report_times(ours, sac)
+    draw_runs(agents)

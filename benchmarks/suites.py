@@ -1,0 +1,73 @@
+"""The learning runs that `benchmarks.returns` can make, by suite."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+from benchmarks.runner import ROOT, Run
+
+LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
+ZOO_FILE = "hyperparams/actor_expert.yml"
+ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "Swimmer-v5"]
+
+#: Label -> zoo name and `-params`
+Agents = dict[str, tuple[str, dict[str, Any]]]
+
+
+def defaults(*algos: str) -> Agents:
+    return {algo: (algo, {}) for algo in algos}
+
+
+def variants(**params: dict[str, Any]) -> Agents:
+    # The runs share one compilation, so it pays even where a single run would not repay it
+    return {label: ("actor_expert", {"compile": True} | changes) for label, changes in params.items()}
+
+
+def in_units(**kwargs: float) -> dict[str, Any]:
+    return {"env_wrapper": [{"benchmarks.units.change_units": kwargs}]}
+
+
+def suites(device: str) -> dict[str, list[Run]]:
+    def runs(suite: str, agents: Agents, envs: Iterable[str], n_seeds: int, steps: int, **kwargs: Any) -> list[Run]:
+        task, conf = kwargs.pop("task", {}), kwargs.pop("conf", "benchmarks/defaults.yml")
+        return [
+            Run(f"{suite}/{device}", label, algo, env, seed, steps, conf, params | task, device=device, **kwargs)
+            for seed, env, (label, (algo, params)) in itertools.product(range(n_seeds), envs, agents.items())
+        ]
+
+    ours, pendulum = defaults("actor_expert"), ["Pendulum-v1"]
+    units = variants(
+        actor_expert={},
+        rewards_x0_001=in_units(reward_scale=1e-3),
+        rewards_x1000=in_units(reward_scale=1e3),
+        observations_x1000_plus_1e6=in_units(scale=1e3, shift=1e6),
+    )
+    peak_finders = variants(actor_expert={}, one_component={"policy_kwargs": {"n_components": 1}})
+    peak_finders |= defaults("sac", "td3", "tqc")
+    peak_finders["td3"][1].update(noise_type="normal", noise_std=0.1)  # By default SB3's TD3 does not explore
+    baselines = defaults("naf", "wire_fitting", "picnn", "qt_opt")
+    restricted = {"env_wrapper": "sb3_actor_expert.envs.RestrictedActions"}
+    entries = yaml.safe_load((ROOT / ZOO_FILE).read_text())
+
+    def moving_peaks(action_dim: int) -> list[Run]:
+        task = {"env_kwargs": {"action_dim": action_dim}}
+        return runs(f"peaks_{action_dim}d", peak_finders, ["MovingPeaksBandit-v0"], 3, 10_000, task=task, n_eval_episodes=100)
+
+    return {
+        "locomotion": runs("locomotion", ours, LOCOMOTION, 3, 100_000),
+        "sac": runs("locomotion", defaults("sac"), LOCOMOTION, 2, 100_000),
+        "long": runs("long", ours, ["HalfCheetah-v5", "Hopper-v5", "Ant-v5"], 1, 1_000_000),
+        "pendulum": runs("pendulum", units, pendulum, 3, 8_000, n_evaluations=4, n_eval_episodes=50),
+        "baselines": runs("baselines", baselines, pendulum, 3, 15_000, n_evaluations=3, n_eval_episodes=50),
+        "bandit": runs("bandit", peak_finders, ["BimodalBandit-v0"], 30, 750, n_eval_episodes=1),
+        "peaks_2d": moving_peaks(2),
+        "peaks_4d": moving_peaks(4),
+        "restricted": runs("restricted", peak_finders, ["Hopper-v5"], 2, 30_000, task=restricted),
+        "zoo": [
+            run
+            for env in ZOO_TASKS
+            for run in runs("zoo", ours, [env], 1, int(entries[env]["n_timesteps"]), conf=ZOO_FILE, n_eval_episodes=20)
+        ],
+    }
