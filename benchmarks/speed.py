@@ -99,9 +99,8 @@ def main() -> None:
                 for label in args.agents:
                     row = in_new_process(measure, label, env, threads, args.device, args.seconds)
                     if args.cold and "compiled" in label:
-                        row["warm_start_up_seconds"] = in_new_process(measure, label, env, threads, args.device, 0)[
-                            "start_up_seconds"
-                        ]
+                        warm = in_new_process(measure, label, env, threads, args.device, 0)
+                        row["warm_start_up_seconds"] = warm["start_up_seconds"]
                     rows.append({"agent": label, "env": env, "threads": threads} | row)
                     print(rows[-1], flush=True)
     RESULTS.mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,7 @@ MovingPeaksBandit-v0:
   <<: *default
   n_timesteps: 10000
 
-# These have been run for 100,000 steps
+# These have been run for only 100,000 steps
 HalfCheetah-v5: *default
 Hopper-v5: *default
 Walker2d-v5: *default
