@@ -1,7 +1,6 @@
 """Counts Optuna trials an hour through the command, with start-up and a cold compile cache. Finished studies are skipped."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.isolation import empty_compile_cache
 from benchmarks.report import write_table
 
 RESULTS = Path(__file__).parent / "results" / "tuning"
@@ -20,10 +20,9 @@ BUDGETS = [(1_000, 6), (10_500, 3)]
 def time_study(algo: str, steps: int, trials: int) -> int:
     flags = f"train --algo {algo} --env Pendulum-v1 -optimize -n {steps} --n-trials {trials} --sampler random"
     flags += " --pruner none --seed 0 --num-threads 1 --device cpu --no-optim-plots"
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, empty_compile_cache():
         start = time.perf_counter()
-        env = os.environ | {"TORCHINDUCTOR_CACHE_DIR": folder}
-        subprocess.run([sys.executable, "-m", "sb3_actor_expert", *flags.split()], cwd=folder, env=env, check=True)
+        subprocess.run([sys.executable, "-m", "sb3_actor_expert", *flags.split()], cwd=folder, check=True)
         return round(time.perf_counter() - start)
 
 
