@@ -143,6 +143,12 @@ def test_the_two_rates_are_separate():
             assert (change > 1e-5) == (name == moved)
 
 
+def test_a_bandits_expert_starts_with_bends_across_the_actions():
+    expert = small(env="BimodalBandit-v0", policy_kwargs={"n_bins": None}).critic
+    values = expert.values(th.zeros(1, 1), th.linspace(0.1, 1, 5).view(-1, 1, 1))
+    assert values.diff(2, dim=1).abs().max() > 1e-3
+
+
 @pytest.mark.parametrize("batch_norm", [True, False])
 def test_expert_matches_plain_torch_layers(batch_norm):
     expert = small(policy_kwargs={"n_critics": 2, "batch_norm": batch_norm}).learn(30).critic

@@ -103,6 +103,9 @@ class Expert(Critic):
             EnsembleLayer(self.n_critics, n_inputs, n_outputs, self.batch_norm and depth < len(net_arch))
             for depth, (n_inputs, n_outputs) in enumerate(pairwise(widths))
         )
+        if self.batch_norm and self.features_dim == 1:
+            # A lone feature is usually a bandit's constant. With equal biases, every unit would then bend at the same action.
+            self.layers[0].bias = nn.Parameter(th.linspace(-2, 2, net_arch[0]).repeat(self.n_critics))
         self.activations = nn.ModuleList(activation_fn() for _ in net_arch)
         self.constrain()
 
