@@ -69,7 +69,8 @@ class Actor(ObservationModel, BoxPolicy):
 
     def distribution(self, obs: PyTorchObs) -> GaussianMixture:
         """The mixture for a batch of raw observations."""
-        logits, means, stds = self._split(self.net(self.features(obs)))
+        # Strided slices would miss the vectorized kernels
+        logits, means, stds = (part.contiguous() for part in self._split(self.net(self.features(obs))))
         stds = self.std_range[0].lerp(self.std_range[1], stds.sigmoid())
         return GaussianMixture(logits.squeeze(2).log_softmax(dim=1), means.tanh(), stds)
 

@@ -60,12 +60,12 @@ def mlp(n_inputs: int, n_outputs: int, net_arch: list[int], activation_fn: type[
 
 def row_of_largest(scores: th.Tensor, rows: th.Tensor) -> th.Tensor:
     """In each state, the one of ``rows`` (states, k, n) with the largest of ``scores`` (states, k)."""
-    largest = scores.argmax(dim=1).view(-1, 1, 1)
+    largest = scores.max(dim=1).indices.view(-1, 1, 1)  # On a CPU, several times as fast as argmax
     return rows.gather(1, largest.expand(-1, 1, rows.shape[2])).squeeze(1)
 
 
-def frozen_copy(module: nn.Module, *shared: nn.Module) -> Any:
-    """A copy that takes no gradient, and that holds the very same ``shared`` submodules."""
+def frozen_copy(module: nn.Module, *shared: object) -> Any:
+    """A copy that takes no gradient, and that holds the very same ``shared`` parts."""
     return copy.deepcopy(module, {id(part): part for part in shared}).requires_grad_(False)
 
 

@@ -142,7 +142,7 @@ class QPolicy(BoxPolicy):
             net_arch=self._widths("qf"),
             activation_fn=self.activation_fn,
         )
-        self.critic_target = frozen_copy(self.critic, self.critic.normalizer)
+        self.critic_target = frozen_copy(self.critic, self.critic.normalizer, self.observation_space, self.action_space)
         self.critic.optimizer = self._make_optimizer(self.critic, learning_rate)
 
     def _widths(self, network: str) -> list[int]:
