@@ -51,6 +51,13 @@ def test_coefficients_and_new_models_share_the_compiled_code():
     assert_close(compiled, make(compile=False, **kwargs).learn(15).learn(15))
 
 
+def test_the_optimizers_show_the_current_rates():
+    model = make(compile=True).learn(15)
+    model.lr_schedule, model.qf_learning_rate = lambda _: 0.25, 0.5
+    model.train(1)
+    assert [network.optimizer.param_groups[0]["lr"] for network in (model.actor, model.critic)] == [0.25, 0.5]
+
+
 def test_files_cross_compile_modes(tmp_path):
     models = {}
     for first, second in [(True, False), (False, True)]:

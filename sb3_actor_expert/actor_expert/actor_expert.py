@@ -123,8 +123,8 @@ class ActorExpert(ContinuousQLearning):
         candidates = self.n_candidates, self.n_uniform_candidates, count_elites(self.n_candidates, self.elite_fraction)
         return *candidates, self.actor_batch_size, self.ascent_steps, self.normalize_ascent
 
-    def _trained_networks(self) -> list[ObservationModel]:
-        return [self.critic, self.actor]
+    def _trained_networks(self) -> dict[str, ObservationModel]:
+        return {"critic": self.critic, "actor": self.actor}
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import (
     TrainFreq,
     TrainFrequencyUnit,
 )
-from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
 
 from sb3_actor_expert.common.arguments import check_int
 from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
@@ -90,11 +90,12 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
         """The settings that :meth:`_update` reads from the model, so that a callback which changes one compiles it again."""
         return ()
 
-    def _trained_networks(self) -> list[ObservationModel]:
-        return [self.critic]
+    def _trained_networks(self) -> dict[str, ObservationModel]:
+        """By name. Each learns at the coefficient ``<name>_rate``."""
+        return {"critic": self.critic}
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
-        return [network.optimizer for network in self._trained_networks()]
+        return [network.optimizer for network in self._trained_networks().values()]
 
     def _current_rate(self, schedule: Schedule) -> float:
         # The last rollout can overshoot the budget, where a linear schedule would turn negative
@@ -103,7 +104,7 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
     def _training_step(self, batch: Batch, coefficients: dict[str, Scalar]) -> th.Tensor:
         # Only features extractors depend on the mode, and switching it in here costs nothing once it is compiled
         self.policy.set_training_mode(False)
-        extractors = [network.features_extractor.train() for network in self._trained_networks()]
+        extractors = [network.features_extractor.train() for network in self._trained_networks().values()]
         try:
             with th.enable_grad():
                 return th.stack(self._update(batch, coefficients)).detach()
@@ -115,6 +116,9 @@ class ContinuousQLearning(CheckedOffPolicyAlgorithm):
         assert self.replay_buffer is not None
         batch_size = batch_size or self.batch_size
         coefficients = self._coefficients()
+        for name, network in self._trained_networks().items():
+            # A compiled update takes the rate as an input, but callbacks read it from the optimizer
+            update_learning_rate(network.optimizer, coefficients[f"{name}_rate"])
         metrics = []
         for _ in range(gradient_steps):
             batch = sample_batch(self.replay_buffer, batch_size, self._vec_normalize_env)
