@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from benchmarks import speed
-from benchmarks.report import write_figure, write_table
-from benchmarks.suites import LOCOMOTION
+from benchmarks.report import summarize, write_figure, write_table
+from benchmarks.suites import EQUAL_SECONDS, LOCOMOTION
 
 STEPS = 100_000
 #: Means over 10 seeds on the v4 tasks, from the per-seed files of https://github.com/dojeon-ai/SimbaV2
@@ -77,6 +77,28 @@ def report_times(ours: pd.DataFrame, sac: pd.DataFrame) -> None:
     reached = [gain for gain in gains if gain.all()]
     rows.append([f"geometric mean of the {len(reached)} reached", "", "", *(f"{gain:.1f}x" for gain in stats.gmean(reached))])
     write_table("locomotion_times", pd.DataFrame(rows, columns=["task", "SAC's return", "Actor-Expert", "SB3 SAC", "SBX SAC"]))
+
+
+def by_task(results: pd.DataFrame) -> pd.DataFrame:
+    table = results.pivot_table("final", "label", "env", aggfunc=summarize, sort=False)
+    return table.rename_axis("agent").reset_index()
+
+
+def report_equal_time(ours: pd.DataFrame, sac: pd.DataFrame, peers: pd.DataFrame) -> None:
+    """The longer runs were evaluated by steps, so ours counts its last evaluation in time, and SAC's its first one after."""
+
+    def at_limit(results: pd.DataFrame, offset: int) -> pd.DataFrame:
+        finals = [run.returns[np.searchsorted(run.seconds, EQUAL_SECONDS) + offset] for run in results.itertuples()]
+        return results.assign(final=finals)
+
+    write_table("locomotion_equal_time", by_task(pd.concat([at_limit(ours, -1), at_limit(sac, 0), peers])))
+
+
+def report_ablation(ours: pd.DataFrame, ablations: pd.DataFrame) -> None:
+    """The defaults' row is read from their longer runs, which start in the same way."""
+    ours, steps = ours[ours["env"].isin(ablations["env"])], ablations["steps"].iloc[0]
+    finals = [run.returns[len(run.returns) * steps // run.steps - 1] for run in ours.itertuples()]
+    write_table("ablation", by_task(pd.concat([ours.assign(label="defaults", final=finals), ablations])))
 
 
 def draw_runs(agents: dict[str, pd.DataFrame]) -> None:

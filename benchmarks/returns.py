@@ -1,10 +1,11 @@
 """Measures what the defaults learn. Name the suites to run; the tables show every finished run."""
 
 import argparse
+import functools
 
 import pandas as pd
 
-from benchmarks import locomotion
+from benchmarks import locomotion, long_runs
 from benchmarks.report import summarize, write_table
 from benchmarks.runner import load, run_missing
 from benchmarks.suites import suites
@@ -36,11 +37,19 @@ def main() -> None:
         run_missing(runs, cold=name in TIMED)
 
     results = {name: load(runs) for name, runs in suites(args.device).items()}
+    if args.device == "cpu":
+        ours, sac = results["locomotion"], results["sac"]
+        locomotion.report(ours, sac)
+        for name, own_report in {
+            "long": long_runs.report,
+            "ablation": functools.partial(locomotion.report_ablation, ours),
+            "equal_time": functools.partial(locomotion.report_equal_time, ours, sac),
+        }.items():
+            if len(finished := results.pop(name)):
+                own_report(finished)
     for name, finished in results.items():
         if len(finished):
             report(name if args.device == "cpu" else f"{name}_{args.device}", finished)
-    if args.device == "cpu":
-        locomotion.report(results["locomotion"], results["sac"])
 
 
 if __name__ == "__main__":

@@ -34,7 +34,11 @@ EVALUATION_SEED = 10_000
 
 @dataclass(frozen=True)
 class Run:
-    """One training run. ``conf`` (relative to the repository) and ``params`` are the zoo's ``-conf`` and ``-params``."""
+    """
+    One training run. ``conf`` (relative to the repository) and ``params`` are the zoo's ``-conf`` and ``-params``.
+
+    With a ``time_limit`` in seconds, it ends with an evaluation when that much time has gone into training.
+    """
 
     suite: str
     label: str
@@ -47,6 +51,7 @@ class Run:
     n_evaluations: int = 10
     n_eval_episodes: int = 10
     device: str = "cpu"
+    time_limit: int | None = None
 
     @property
     def path(self) -> Path:
@@ -61,12 +66,16 @@ def cpu_seconds() -> float:
 class Curve(EvalCallback):
     """Evaluates on the same episodes each time, and notes the training time and the peak memory so far."""
 
-    def __init__(self, *args: Any, **kwargs: Any):
+    def __init__(self, *args: Any, time_limit: int | None, **kwargs: Any):
         super().__init__(*args, verbose=0, **kwargs)
+        self.time_limit = time_limit
         self.points: dict[str, list[float]] = {"returns": [], "seconds": [], "megabytes": []}
         self._start = cpu_seconds()
 
     def _on_step(self) -> bool:
+        out_of_time = self.time_limit is not None and cpu_seconds() - self._start >= self.time_limit
+        if out_of_time:
+            self.eval_freq = self.n_calls
         if self.n_calls % self.eval_freq == 0:
             paused = cpu_seconds()
             self.eval_env.seed(EVALUATION_SEED)
@@ -75,7 +84,7 @@ class Curve(EvalCallback):
             self.points["seconds"].append(round(paused - self._start, 1))
             self.points["megabytes"].append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
             self._start += cpu_seconds() - paused
-        return True
+        return not out_of_time
 
 
 def train(run: Run) -> tuple[BaseAlgorithm, dict[str, Any]]:
@@ -100,6 +109,7 @@ def train(run: Run) -> tuple[BaseAlgorithm, dict[str, Any]]:
             manager.create_envs(run.n_eval_episodes, eval_env=True),
             n_eval_episodes=run.n_eval_episodes,
             eval_freq=run.steps // run.n_evaluations // model.n_envs,
+            time_limit=run.time_limit,
         )
         model.learn(run.steps, callback=[*manager.callbacks, curve], log_interval=None)
     # Time and memory change slowly: ten readings keep the files of densely evaluated runs small

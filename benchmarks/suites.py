@@ -10,7 +10,19 @@ from benchmarks.runner import ROOT, Run
 
 LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 ZOO_FILE = "hyperparams/actor_expert.yml"
-ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "Swimmer-v5"]
+ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0"]
+EQUAL_SECONDS = 180
+#: Each undoes one default
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "no_ascent": {"ascent_steps": 0, "n_candidates": 16, "elite_fraction": 0.15},
+    "no_batch_norm": {"policy_kwargs": {"batch_norm": False}},
+    "squared_loss": {"policy_kwargs": {"n_bins": None}},
+    "one_critic": {"policy_kwargs": {"n_critics": 1}},
+    "no_action_decay": {"action_decay": 0},
+    "no_averaged_actor": {"policy_kwargs": {"average_actor": False}},
+    "no_uniform_steps": {"uniform_steps": 0},
+    "no_target_noise": {"target_policy_noise": 0},
+}
 
 #: Label -> zoo name and `-params`
 Agents = dict[str, tuple[str, dict[str, Any]]]
@@ -51,23 +63,20 @@ def suites(device: str) -> dict[str, list[Run]]:
     restricted = {"env_wrapper": "sb3_actor_expert.envs.RestrictedActions"}
     entries = yaml.safe_load((ROOT / ZOO_FILE).read_text())
 
-    def moving_peaks(action_dim: int) -> list[Run]:
-        task = {"env_kwargs": {"action_dim": action_dim}}
-        return runs(f"peaks_{action_dim}d", peak_finders, ["MovingPeaksBandit-v0"], 3, 10_000, task=task, n_eval_episodes=100)
-
     return {
         "locomotion": runs("locomotion", ours, LOCOMOTION, 3, 100_000),
         "sac": runs("locomotion", defaults("sac"), LOCOMOTION, 2, 100_000),
-        "long": runs("long", ours, ["HalfCheetah-v5", "Hopper-v5", "Ant-v5"], 1, 1_000_000),
+        "equal_time": runs("equal_time", defaults("tqc", "crossq"), LOCOMOTION, 1, 1_000_000, time_limit=EQUAL_SECONDS),
+        "ablation": runs("ablation", variants(**ABLATIONS), ["Hopper-v5", "Ant-v5"], 2, 40_000, n_evaluations=4),
+        "long": runs("long", ours, ["HalfCheetah-v5", "Hopper-v5", "Ant-v5"], 2, 1_000_000),
         "pendulum": runs("pendulum", units, pendulum, 3, 8_000, n_evaluations=4, n_eval_episodes=50),
         "baselines": runs("baselines", baselines, pendulum, 3, 15_000, n_evaluations=3, n_eval_episodes=50),
         "bandit": runs("bandit", peak_finders, ["BimodalBandit-v0"], 30, 750, n_eval_episodes=1),
-        "peaks_2d": moving_peaks(2),
-        "peaks_4d": moving_peaks(4),
+        "peaks_2d": runs("peaks_2d", peak_finders, ["MovingPeaksBandit-v0"], 3, 10_000, n_eval_episodes=100),
         "restricted": runs("restricted", peak_finders, ["Hopper-v5"], 2, 30_000, task=restricted),
         "zoo": [
             run
             for env in ZOO_TASKS
-            for run in runs("zoo", ours, [env], 1, int(entries[env]["n_timesteps"]), conf=ZOO_FILE, n_eval_episodes=20)
+            for run in runs("zoo", ours, [env], 3, int(entries[env]["n_timesteps"]), conf=ZOO_FILE, n_eval_episodes=20)
         ],
     }

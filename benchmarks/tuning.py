@@ -4,13 +4,13 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.isolation import empty_compile_cache
 from benchmarks.report import write_table
+from benchmarks.runner import cpu_seconds
 
 RESULTS = Path(__file__).parent / "results" / "tuning"
 #: Steps a trial, and trials. The first trains eagerly, and the second compiles.
@@ -21,9 +21,9 @@ def time_study(algo: str, steps: int, trials: int) -> int:
     flags = f"train --algo {algo} --env Pendulum-v1 -optimize -n {steps} --n-trials {trials} --sampler random"
     flags += " --pruner none --seed 0 --num-threads 1 --device cpu --no-optim-plots"
     with tempfile.TemporaryDirectory() as folder, empty_compile_cache():
-        start = time.perf_counter()
+        start = cpu_seconds()
         subprocess.run([sys.executable, "-m", "sb3_actor_expert", *flags.split()], cwd=folder, check=True)
-        return round(time.perf_counter() - start)
+        return round(cpu_seconds() - start)
 
 
 def main() -> None:

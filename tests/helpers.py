@@ -122,7 +122,7 @@ class Reach(gym.Env):
     observation_space = spaces.Dict({key: spaces.Box(-1, 1, (2,)) for key in ("observation", "achieved_goal", "desired_goal")})
 
     def _observe(self):
-        return {"observation": self.point.copy(), "achieved_goal": self.point.copy(), "desired_goal": self.goal}
+        return {"observation": self.point.copy(), "achieved_goal": self.point.copy(), "desired_goal": self.goal.copy()}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
