@@ -11,7 +11,8 @@ GENERATED = Path(__file__).parent.parent / "docs" / "generated"
 
 
 def summarize(values: pd.Series) -> str:
-    digits = 2 if values.abs().max() < 10 else 0
+    largest = values.abs().max()
+    digits = 2 if largest < 10 else 1 if largest < 100 else 0
     return f"{values.mean():.{digits}f} ({values.min():.{digits}f} to {values.max():.{digits}f})"
 
 
