@@ -15,6 +15,15 @@ MountainCarContinuous-v0:
   noise_type: ornstein-uhlenbeck
   noise_std: 1.0
   n_steps: 5
+  # The best of five trials of -optimize, with the settings above and the default shapes held fixed
+  learning_rate: 0.0028
+  qf_learning_rate: 0.00064
+  gamma: 0.9987
+  tau: 0.068
+  ascent_step_size: 0.27
+  target_policy_noise: 0.28
+  policy_kwargs:
+    min_std: 0.16
 
 LunarLanderContinuous-v3:
   <<: *default
@@ -40,11 +49,12 @@ MovingPeaksBandit-v0:
   <<: *default
   n_timesteps: 10000
 
-# These have been run for only 100,000 steps
 HalfCheetah-v5: *default
 Hopper-v5: *default
-Walker2d-v5: *default
 Ant-v5: *default
+
+# These have been run for only 100,000 steps
+Walker2d-v5: *default
 Humanoid-v5: *default
 
 # A stroke pays off long after it starts. This entry has not been run.
