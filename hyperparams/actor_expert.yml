@@ -7,15 +7,17 @@ Pendulum-v1:
   <<: *default
   n_timesteps: 8000
 
-# Only actions that push one way for a while reach the goal, and uniform ones would break them up
+# Only pushes that last about a swing reach the goal. Uniform actions are too brief, and the zoo's `noise_type` drifts too slowly.
 MountainCarContinuous-v0:
   <<: *default
-  n_timesteps: 20000
+  n_timesteps: 15000
   uniform_steps: 0
-  noise_type: ornstein-uhlenbeck
-  noise_std: 1.0
+  callback:
+    - sb3_actor_expert.common.noise.OrnsteinUhlenbeckExploration:
+        sigma: 0.3
+        theta: 0.05
   n_steps: 5
-  # The best of five trials of -optimize, with the settings above and the default shapes held fixed
+  # The best of five trials of -optimize, with the default shapes and other noise
   learning_rate: 0.0028
   qf_learning_rate: 0.00064
   gamma: 0.9987
