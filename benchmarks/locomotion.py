@@ -56,27 +56,21 @@ def seconds_to_reach(target: float, runs: pd.DataFrame) -> float:
     return min(seconds[returns >= target], default=np.inf)
 
 
-def report_times(ours: pd.DataFrame, sac: pd.DataFrame) -> None:
+def report_times(name: str, ours: pd.DataFrame, sac: pd.DataFrame, targets: pd.Series) -> None:
+    """Our time to each task's target, beside the time that the two SACs take for all their steps."""
     rates = pd.read_json(speed.RESULTS / "locomotion.json").set_index(["agent", "env"])["steps_per_second"]
     rows, gains = [], []
-    for task, runs in ours.groupby("env", sort=False):
-        measured = sac[sac["env"] == task]
-        target = measured["final"].mean() if len(measured) else PUBLISHED.loc[task, "SAC"]
-        seconds = seconds_to_reach(target, runs)
-        sb3 = measured["seconds"].str[-1].mean() if len(measured) else STEPS / rates["SB3 SAC", task]
-        peers = np.array([sb3, STEPS / rates["SBX SAC", task]])
-        gains.append(peers / seconds)
-        rows.append(
-            [
-                task,
-                f"{target:.0f} ({'measured' if len(measured) else 'published'})",
-                f"{seconds:.0f}" if seconds < np.inf else "not reached",
-                *(f"{peer:.0f}" + f" ({peer / seconds:.1f}x)" * bool(seconds < np.inf) for peer in peers),
-            ]
-        )
-    reached = [gain for gain in gains if gain.all()]
-    rows.append([f"geometric mean of the {len(reached)} reached", "", "", *(f"{gain:.1f}x" for gain in stats.gmean(reached))])
-    write_table("locomotion_times", pd.DataFrame(rows, columns=["task", "SAC's return", "Actor-Expert", "SB3 SAC", "SBX SAC"]))
+    for task, sac_runs in sac.groupby("env", sort=False):
+        seconds = seconds_to_reach(targets[task], ours[ours["env"] == task])
+        peers = np.array([sac_runs["seconds"].str[-1].mean(), STEPS / rates["SBX SAC", task]])
+        if seconds < np.inf:
+            gains.append(peers / seconds)
+            cells = [f"{seconds:.0f}", *(f"{peer:.0f} ({peer / seconds:.1f}x)" for peer in peers)]
+        else:
+            cells = ["not reached", *(f"{peer:.0f}" for peer in peers)]
+        rows.append([task, f"{targets[task]:.0f}", *cells])
+    rows.append([f"geometric mean of the {len(gains)} reached", "", "", *(f"{gain:.1f}x" for gain in stats.gmean(gains))])
+    write_table(name, pd.DataFrame(rows, columns=["task", "return", "Actor-Expert", "SB3 SAC", "SBX SAC, estimated"]))
 
 
 def by_task(results: pd.DataFrame) -> pd.DataFrame:
@@ -121,5 +115,7 @@ def draw_runs(agents: dict[str, pd.DataFrame]) -> None:
 def report(ours: pd.DataFrame, sac: pd.DataFrame) -> None:
     agents = {name: results for name, results in {"Actor-Expert": ours, "SB3 SAC": sac}.items() if len(results)}
     report_scores(agents)
-    report_times(ours, sac)
+    if len(sac):
+        report_times("locomotion_times", ours, sac, sac.groupby("env")["final"].mean())
+        report_times("locomotion_times_published", ours, sac, PUBLISHED["SAC"])
     draw_runs(agents)

@@ -13,7 +13,8 @@ GENERATED = Path(__file__).parent.parent / "docs" / "generated"
 def summarize(values: pd.Series) -> str:
     largest = values.abs().max()
     digits = 2 if largest < 10 else 1 if largest < 100 else 0
-    return f"{values.mean():.{digits}f} ({values.min():.{digits}f} to {values.max():.{digits}f})"
+    spread = f" ({values.min():.{digits}f} to {values.max():.{digits}f})" if len(values) > 1 else ""
+    return f"{values.mean():.{digits}f}{spread}"
 
 
 def write_table(name: str, table: pd.DataFrame) -> None:

@@ -38,7 +38,8 @@ def main() -> None:
 
     results = {name: load(runs) for name, runs in suites(args.device).items()}
     if args.device == "cpu":
-        ours, sac = results["locomotion"], results["sac"]
+        ours, sac = results["locomotion"], results.pop("sac")
+        results["locomotion"] = pd.concat([ours, sac])
         locomotion.report(ours, sac)
         for name, own_report in {
             "long": long_runs.report,

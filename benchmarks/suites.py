@@ -11,7 +11,7 @@ from benchmarks.runner import ROOT, Run
 LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 ZOO_FILE = "hyperparams/actor_expert.yml"
 ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0"]
-EQUAL_SECONDS = 180
+EQUAL_SECONDS = 120
 #: Each undoes one default
 ABLATIONS: dict[str, dict[str, Any]] = {
     "no_ascent": {"ascent_steps": 0, "n_candidates": 16, "elite_fraction": 0.15},
@@ -56,24 +56,28 @@ def suites(device: str) -> dict[str, list[Run]]:
         rewards_x1000=in_units(reward_scale=1e3),
         observations_x1000_plus_1e6=in_units(scale=1e3, shift=1e6),
     )
-    peak_finders = variants(actor_expert={}, one_component={"policy_kwargs": {"n_components": 1}})
-    peak_finders |= defaults("sac", "td3", "tqc")
+    mixtures = variants(actor_expert={}, one_component={"policy_kwargs": {"n_components": 1}})
+    peak_finders = mixtures | defaults("sac", "td3", "tqc")
     peak_finders["td3"][1].update(noise_type="normal", noise_std=0.1)  # By default SB3's TD3 does not explore
     baselines = defaults("naf", "wire_fitting", "picnn", "qt_opt")
-    restricted = {"env_wrapper": "sb3_actor_expert.envs.RestrictedActions"}
+    restricted = "sb3_actor_expert.envs.RestrictedActions"
+    narrow, wide = {"env_wrapper": restricted}, {"env_wrapper": [{restricted: {"intervals": [[-1, -0.3], [0.3, 1]]}}]}
     entries = yaml.safe_load((ROOT / ZOO_FILE).read_text())
 
     return {
         "locomotion": runs("locomotion", ours, LOCOMOTION, 3, 100_000),
         "sac": runs("locomotion", defaults("sac"), LOCOMOTION, 2, 100_000),
         "equal_time": runs("equal_time", defaults("tqc", "crossq"), LOCOMOTION, 1, 1_000_000, time_limit=EQUAL_SECONDS),
-        "ablation": runs("ablation", variants(**ABLATIONS), ["Hopper-v5", "Ant-v5"], 2, 40_000, n_evaluations=4),
+        "ablation": runs("ablation", variants(**ABLATIONS), ["Hopper-v5", "Ant-v5"], 2, 30_000, n_evaluations=3),
         "long": runs("long", ours, ["HalfCheetah-v5", "Hopper-v5", "Ant-v5"], 2, 1_000_000),
         "pendulum": runs("pendulum", units, pendulum, 3, 8_000, n_evaluations=4, n_eval_episodes=50),
         "baselines": runs("baselines", baselines, pendulum, 3, 15_000, n_evaluations=3, n_eval_episodes=50),
         "bandit": runs("bandit", peak_finders, ["BimodalBandit-v0"], 30, 750, n_eval_episodes=1),
         "peaks_2d": runs("peaks_2d", peak_finders, ["MovingPeaksBandit-v0"], 3, 10_000, n_eval_episodes=100),
-        "restricted": runs("restricted", peak_finders, ["Hopper-v5"], 2, 30_000, task=restricted),
+        "restricted": [
+            *runs("restricted", peak_finders, ["HalfCheetah-v5"], 2, 20_000, task=wide, n_evaluations=2),
+            *runs("restricted", mixtures, ["Hopper-v5"], 1, 30_000, task=narrow),
+        ],
         "zoo": [
             run
             for env in ZOO_TASKS
