@@ -7,7 +7,7 @@ from scipy import stats
 
 from benchmarks import speed
 from benchmarks.report import summarize, write_figure, write_table
-from benchmarks.suites import EQUAL_SECONDS, LOCOMOTION
+from benchmarks.suites import ABLATION_STEPS, EQUAL_SECONDS, LOCOMOTION
 
 STEPS = 100_000
 #: Means over 10 seeds on the v4 tasks, from the per-seed files of https://github.com/dojeon-ai/SimbaV2
@@ -90,8 +90,8 @@ def report_equal_time(ours: pd.DataFrame, sac: pd.DataFrame, peers: pd.DataFrame
 
 def report_ablation(ours: pd.DataFrame, ablations: pd.DataFrame) -> None:
     """The defaults' row is read from their longer runs, which start in the same way."""
-    ours, steps = ours[ours["env"].isin(ablations["env"])], ablations["steps"].iloc[0]
-    finals = [run.returns[len(run.returns) * steps // run.steps - 1] for run in ours.itertuples()]
+    ours = ours[ours["env"].isin(ABLATION_STEPS)]
+    finals = [run.returns[len(run.returns) * ABLATION_STEPS[run.env] // run.steps - 1] for run in ours.itertuples()]
     write_table("ablation", by_task(pd.concat([ours.assign(label="defaults", final=finals), ablations])))
 
 

@@ -12,6 +12,8 @@ LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-
 ZOO_FILE = "hyperparams/actor_expert.yml"
 ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0"]
 EQUAL_SECONDS = 120
+#: The earliest evaluations at which the defaults have learned, and their seeds agree
+ABLATION_STEPS = {"HalfCheetah-v5": 20_000, "Hopper-v5": 40_000}
 #: Each undoes one default
 ABLATIONS: dict[str, dict[str, Any]] = {
     "no_ascent": {"ascent_steps": 0, "n_candidates": 16, "elite_fraction": 0.15},
@@ -68,7 +70,11 @@ def suites(device: str) -> dict[str, list[Run]]:
         "locomotion": runs("locomotion", ours, LOCOMOTION, 3, 100_000),
         "sac": runs("locomotion", defaults("sac"), LOCOMOTION, 2, 100_000),
         "equal_time": runs("equal_time", defaults("tqc", "crossq"), LOCOMOTION, 1, 1_000_000, time_limit=EQUAL_SECONDS),
-        "ablation": runs("ablation", variants(**ABLATIONS), ["Hopper-v5", "Ant-v5"], 2, 30_000, n_evaluations=3),
+        "ablation": [
+            run
+            for env, steps in ABLATION_STEPS.items()
+            for run in runs("ablation", variants(**ABLATIONS), [env], 2, steps, n_evaluations=2)
+        ],
         "long": runs("long", ours, ["HalfCheetah-v5", "Hopper-v5", "Ant-v5"], 2, 1_000_000),
         "pendulum": runs("pendulum", units, pendulum, 3, 8_000, n_evaluations=4, n_eval_episodes=50),
         "baselines": runs("baselines", baselines, pendulum, 3, 15_000, n_evaluations=3, n_eval_episodes=50),
