@@ -1,13 +1,18 @@
 import copy
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import torch as th
+import yaml
 from gymnasium import spaces
 
 from sb3_actor_expert import NAF, PICNN, ActorExpert, QTOpt, WireFitting
+from sb3_actor_expert.common.networks import HiddenLayerExtractor
 
+ROOT = Path(__file__).parent.parent
 ALGORITHMS = [ActorExpert, NAF, PICNN, QTOpt, WireFitting]
+PRESETS = {"ae": ActorExpert, "ae_plus": ActorExpert, "naf": NAF, "picnn": PICNN, "qt_opt": QTOpt, "wire_fitting": WireFitting}
 UNIT_BOX = spaces.Box(-1, 1, (1,))
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
 
@@ -16,6 +21,14 @@ def small(algorithm=ActorExpert, env="Pendulum-v1", policy="MlpPolicy", policy_k
     """A model that trains in a moment."""
     defaults = {"buffer_size": 1000, "learning_starts": 10, "batch_size": 16, "seed": 0, "device": "cpu"}
     return algorithm(policy, env, policy_kwargs={"net_arch": [16, 16]} | (policy_kwargs or {}), **defaults | kwargs)
+
+
+def poster_arguments(preset):
+    """A preset's constructor arguments."""
+    entry = yaml.safe_load((ROOT / "hyperparams" / "poster" / f"{preset}.yml").read_text())["default"]
+    if "features_extractor_class" in entry["policy_kwargs"]:
+        entry["policy_kwargs"]["features_extractor_class"] = HiddenLayerExtractor
+    return {key: value for key, value in entry.items() if key not in ("n_timesteps", "callback")}
 
 
 def weights(model):
