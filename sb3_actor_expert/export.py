@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
-from sb3_actor_expert.common.saving import replacing
+from sb3_actor_expert.common.saving.files import atomic_write
 
 
 class _InputPart(nn.Module):
@@ -58,9 +58,6 @@ def _part(wrapper: VecEnvWrapper, key: str | None) -> spaces.Space:
 
 
 class _DeterministicPolicy(nn.Module):
-    low: th.Tensor
-    high: th.Tensor
-
     def __init__(self, model: ContinuousQLearning):
         super().__init__()
         if model.policy.not_exportable:
@@ -74,8 +71,6 @@ class _DeterministicPolicy(nn.Module):
         parts: dict[Any, spaces.Space] = space.spaces if isinstance(space, spaces.Dict) else {None: space}
         self.part_keys = list(parts)
         self.parts = nn.ModuleList(_InputPart(part, key, model.get_env()) for key, part in parts.items())
-        self.register_buffer("low", th.tensor(model.action_space.low))
-        self.register_buffer("high", th.tensor(model.action_space.high))
         self.eval()
 
     def _join(self, parts: list[Any]) -> PyTorchObs:
@@ -86,9 +81,8 @@ class _DeterministicPolicy(nn.Module):
 
     def forward(self, obs: Any) -> th.Tensor:
         parts = [part(obs if key is None else obs[key]) for key, part in zip(self.part_keys, self.parts, strict=True)]
-        scaled = self.policy(self._join(parts), deterministic=True).reshape(-1, *self.low.shape)
-        actions = (self.low + 0.5 * (scaled + 1) * (self.high - self.low)).to(self.low.dtype)
-        return actions.minimum(self.high).maximum(self.low)
+        scaled = self.policy(self._join(parts), deterministic=True)
+        return self.policy.actions.unscale(scaled.reshape(-1, *self.policy.action_space.shape))
 
 
 def export_program(model: ContinuousQLearning) -> th.export.ExportedProgram:
@@ -110,5 +104,5 @@ def export_onnx(model: ContinuousQLearning, path: str | Path) -> None:
     names = list(space.spaces) if isinstance(space, spaces.Dict) else ["obs"]
     program = th.onnx.export(export_program(model), input_names=names, output_names=["action"], verbose=False)
     assert program is not None
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(program.model_proto.SerializeToString())

@@ -11,9 +11,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_actor_expert.actor_expert import ActorExpert
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
+from sb3_actor_expert.actor_expert.update import ActorExpertUpdate
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.common.arguments import check_int
-from sb3_actor_expert.common.transitions import Observation
+from sb3_actor_expert.common.types import Observation
 
 ACTOR_COLOR, ELITE_COLOR, GREEDY_COLOR = "tab:orange", "tab:red", "black"
 
@@ -43,7 +44,7 @@ def plot_q(model: ContinuousQLearning, obs: Observation, dims: Sequence[int] = (
     actions = np.tile(greedy, (grid.size // len(dims), 1))
     actions[:, dims] = grid.reshape(-1, len(dims))
     q = model.q_values(obs, actions.reshape(-1, *model.action_space.shape)).reshape(grid.shape[:-1])
-    actor = _actor_view(model, obs, dims, grid) if isinstance(model, ActorExpert) else None
+    actor = _actor_view(model, obs, dims, actions.reshape(*q.shape, -1)) if isinstance(model, ActorExpert) else None
 
     ax = ax or Figure(figsize=(6.4, 4.2), layout="constrained").add_subplot()
     (_draw_curve if len(dims) == 1 else _draw_map)(ax, grid, q, greedy[dims], actor)
@@ -55,16 +56,19 @@ def plot_q(model: ContinuousQLearning, obs: Observation, dims: Sequence[int] = (
 
 @th.no_grad()
 def _actor_view(model: ActorExpert, obs: Observation, dims: list[int], grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The Actor's density on the grid, and the elites, both in the environment's units."""
-    low, high = model.action_space.low.ravel()[dims], model.action_space.high.ravel()[dims]
+    """The Actor's density on a grid of flat actions, and the elites, both in the environment's units."""
+    actions, space = model.policy.actions, model.action_space
     tensor, _ = model.policy.obs_to_tensor(obs)
     mixture = model.actor.distribution(tensor)
+    update = model.make_update()
+    assert isinstance(update, ActorExpertUpdate)
     with th.random.fork_rng([model.device] if model.device.type == "cuda" else []):
-        elites, _ = model.find_elites(tensor, mixture, model.ascent_step_size, model.action_decay)
+        elites, _ = update.find_elites(model.critic.q_function(model.critic.features(tensor)), mixture, actions)
     marginal = GaussianMixture(mixture.log_weights, mixture.means[..., dims], mixture.stds[..., dims])
-    points = th.tensor(2 * (grid - low) / (high - low) - 1, dtype=th.float32, device=model.device).view(-1, 1, len(dims))
-    density = marginal.log_prob(points).exp().cpu().numpy().reshape(grid.shape[:-1]) / np.prod((high - low) / 2)
-    return density, low + (elites[:, 0, dims].cpu().numpy() + 1) / 2 * (high - low)
+    points = mixture.means.new_tensor(actions.scale(grid.reshape(-1, *space.shape))).view(-1, 1, actions.dim)
+    scaled_density = marginal.log_prob(points[..., dims]).exp().cpu().numpy().reshape(grid.shape[:-1])
+    density = scaled_density / np.prod((space.high - space.low).ravel()[dims] / 2)
+    return density, actions.unscale(elites.cpu().numpy().reshape(-1, *space.shape)).reshape(-1, actions.dim)[:, dims]
 
 
 def _draw_curve(

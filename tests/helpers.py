@@ -84,6 +84,18 @@ class Chain(gym.Env):
         return self.state, reward, self.state == 0 and self.terminates, self.state == 0 and not self.terminates, {}
 
 
+class Corridor(Chain):
+    """Eight gates pay 1 each, and open to actions of alternating sign. A wrong one ends the episode, so chance returns 1."""
+
+    def __init__(self):
+        super().__init__([1] * 8, terminates=True)
+
+    def step(self, action):
+        if (action[0] > 0) != (self.state % 2 == 0):
+            return self.state, 0, True, False, {}
+        return super().step(action)
+
+
 class Target(gym.Env):
     """One step an episode. The best action is 3 + 2 x, for a state x in [-1, 1] that is shown as ``offset + scale * x``."""
 

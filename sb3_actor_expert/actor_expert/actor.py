@@ -2,15 +2,15 @@ from typing import Any
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_int
-from sb3_actor_expert.common.networks import ObservationModel, follow, frozen_copy, mlp, row_of_largest
+from sb3_actor_expert.common.networks import ObservationModel, frozen_copy, mlp, row_of_largest
 from sb3_actor_expert.common.normalization import ObservationNormalizer
+from sb3_actor_expert.common.optim import polyak_update
 from sb3_actor_expert.common.policies import BoxPolicy
 
 
@@ -47,7 +47,6 @@ class Actor(ObservationModel, BoxPolicy):
         self.max_std = check_float("max_std", max_std, low=self.min_std)
         self.layer_norm = check_bool("layer_norm", layer_norm)
         self.average_actor = check_bool("average_actor", average_actor)
-        self.action_dim = get_action_dim(action_space)
 
         n_outputs = self.n_components * (1 + 2 * self.action_dim)
         self.net = mlp(features_extractor.features_dim, n_outputs, net_arch, activation_fn, self.layer_norm)
@@ -67,25 +66,28 @@ class Actor(ObservationModel, BoxPolicy):
         logits, means, stds = by_component.split_with_sizes([1, self.action_dim, self.action_dim], dim=2)
         return logits, means, stds
 
-    def distribution(self, obs: PyTorchObs) -> GaussianMixture:
-        """The mixture for a batch of raw observations."""
+    def mixture(self, encoded_obs: PyTorchObs) -> GaussianMixture:
+        outputs = self.net(self.features_extractor(encoded_obs))
         # Strided slices would miss the vectorized kernels
-        logits, means, stds = (part.contiguous() for part in self._split(self.net(self.features(obs))))
+        logits, means, stds = (part.contiguous() for part in self._split(outputs))
         stds = self.std_range[0].lerp(self.std_range[1], stds.sigmoid())
         return GaussianMixture(logits.squeeze(2).log_softmax(dim=1), means.tanh(), stds)
 
-    def max_action(self, obs: PyTorchObs) -> th.Tensor:
-        """The mean of the heaviest component, by the averaged weights if there are any."""
-        outputs = (
-            self.net(self.features(obs))
-            if self.averaged is None
-            else self.extract_features(self.normalizer(obs), self.averaged)
-        )
+    def heaviest_mean(self, encoded_obs: PyTorchObs) -> th.Tensor:
+        outputs = self.net(self.features_extractor(encoded_obs)) if self.averaged is None else self.averaged(encoded_obs)
         logits, means, _ = self._split(outputs)
         return row_of_largest(logits, means).tanh()
 
+    def distribution(self, obs: PyTorchObs) -> GaussianMixture:
+        """The mixture for a batch of raw observations."""
+        return self.mixture(self.encode(obs))
+
+    def max_action(self, obs: PyTorchObs) -> th.Tensor:
+        """The mean of the heaviest component, for a batch of raw observations."""
+        return self.heaviest_mean(self.encode(obs))
+
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        return self.max_action(obs) if deterministic else self.distribution(obs).sample(1)[0]
+        return self.max_action(obs) if deterministic else self.actions.project(self.distribution(obs).sample(1)[0])
 
     def train(self, mode: bool = True) -> "Actor":
         super().train(mode)
@@ -101,7 +103,7 @@ class Actor(ObservationModel, BoxPolicy):
         if self.averaged is not None:
             count = self.n_averaged.add_(1)
             span = th.minimum((count + 9) / 10, 200 + count / 100)
-            follow(self.averaged, nn.Sequential(self.features_extractor, self.net), 1 / span)
+            polyak_update(nn.Sequential(self.features_extractor, self.net), self.averaged, 1 / span)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in argument_names(type(self))}

@@ -1,20 +1,18 @@
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import FloatSchedule
-from torch.utils import _pytree as pytree
 
 from sb3_actor_expert.actor_expert.actor import Actor
-from sb3_actor_expert.actor_expert.mixture import GaussianMixture
 from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy, CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_actor_expert.actor_expert.update import ActorExpertUpdate
+from sb3_actor_expert.common.actions.search import count_elites
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.common.arguments import check_bool, check_candidates_fit, check_float, check_int, check_rate
-from sb3_actor_expert.common.elites import ascend, count_elites, select_elites
-from sb3_actor_expert.common.networks import ObservationModel, descend, row_of_largest
-from sb3_actor_expert.common.normalization import Scalar
-from sb3_actor_expert.common.transitions import Batch
 
 
 class ActorExpert(ContinuousQLearning):
@@ -44,7 +42,7 @@ class ActorExpert(ContinuousQLearning):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
-    metric_names = (*ContinuousQLearning.metric_names, "actor_loss", "std", "max_weight", "elite_advantage")
+    update_class = ActorExpertUpdate
 
     policy: ActorExpertPolicy
     actor: Actor
@@ -53,7 +51,20 @@ class ActorExpert(ContinuousQLearning):
         self,
         policy: str | type[ActorExpertPolicy],
         env: GymEnv | str | None,
-        *args: Any,
+        learning_rate: float | Schedule | None = None,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 112,
+        tau: float = 0.02,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        *,
         qf_learning_rate: float | Schedule | None = None,
         n_candidates: int = 4,
         n_uniform_candidates: int = 1,
@@ -63,7 +74,16 @@ class ActorExpert(ContinuousQLearning):
         ascent_step_size: float = 0.12,
         action_decay: float = 0.6,
         normalize_ascent: bool = True,
-        **kwargs: Any,
+        target_policy_noise: float = 0.1,
+        uniform_steps: int = 10_000,
+        compile: bool | Literal["auto"] = "auto",
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
     ):
         self.qf_learning_rate = qf_learning_rate
         self.n_candidates = n_candidates
@@ -74,57 +94,48 @@ class ActorExpert(ContinuousQLearning):
         self.ascent_step_size = ascent_step_size
         self.action_decay = action_decay
         self.normalize_ascent = normalize_ascent
-        super().__init__(policy, env, *args, **kwargs)
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            buffer_size=buffer_size,
+            learning_starts=learning_starts,
+            batch_size=batch_size,
+            tau=tau,
+            gamma=gamma,
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,
+            action_noise=action_noise,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=replay_buffer_kwargs,
+            optimize_memory_usage=optimize_memory_usage,
+            n_steps=n_steps,
+            target_policy_noise=target_policy_noise,
+            uniform_steps=uniform_steps,
+            compile=compile,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            _init_setup_model=_init_setup_model,
+        )
 
-    def _update(self, batch: Batch, coefficients: dict[str, Scalar]) -> list[th.Tensor]:
-        """Algorithm 1: Q-learning with the Actor's max action, then a step that makes the elite actions more likely."""
-        expert_metrics = super()._update(batch, coefficients)
+    @property
+    def n_elites(self) -> int:
+        return count_elites(self.n_candidates, self.elite_fraction)
 
-        obs = pytree.tree_map(lambda x: x[: self.actor_batch_size], batch.observations)
-        mixture = self.actor.distribution(obs)
-        self.critic.features_extractor.eval()  # Ranking must not see dropout, nor move batch norm statistics
-        elites, advantage = self.find_elites(obs, mixture, coefficients["ascent_step_size"], coefficients["action_decay"])
-        loss = -mixture.log_prob(elites).mean()
-        descend(self.actor.optimizer, loss, coefficients["actor_rate"])
-        self.actor.update_average()
-
-        std = row_of_largest(mixture.log_weights, mixture.stds).mean()
-        return [*expert_metrics, loss, std, mixture.log_weights.amax(dim=1).exp().mean(), advantage]
-
-    @th.no_grad()
-    def find_elites(
-        self, obs: PyTorchObs, mixture: GaussianMixture, step_size: Scalar, decay: Scalar
-    ) -> tuple[th.Tensor, th.Tensor]:
-        """
-        Algorithms 2 and 3: the actions that the Actor is fitted to.
-
-        :return: The elites (elites, states, action dimensions) scaled to [-1, 1],
-            and by how much their mean value exceeds that of all the candidates, in the reward's units
-        """
-        q = self.critic.q_function(self.critic.features(obs))
-        candidates = mixture.sample(self.n_candidates - self.n_uniform_candidates)
-        uniform = th.rand(self.n_uniform_candidates, *candidates.shape[1:], device=candidates.device) * 2 - 1
-        candidates = ascend(q, th.cat([candidates, uniform]), self.ascent_steps, step_size, self.normalize_ascent, decay)
-        values = q(candidates)
-        elite_values, elites = select_elites(values, candidates, count_elites(self.n_candidates, self.elite_fraction))
-        return elites, (elite_values.mean() - values.mean()) * self.critic.value_scale.center_and_radius[1]
-
-    def _coefficients(self) -> dict[str, float]:
-        coefficients = super()._coefficients()
-        coefficients["actor_rate"] = coefficients["critic_rate"]
+    def _learning_rates(self) -> dict[str, float]:
+        rates = super()._learning_rates()
         if self.qf_learning_rate is not None:
-            coefficients["critic_rate"] = self._current_rate(FloatSchedule(self.qf_learning_rate))
-            self.logger.record("train/qf_learning_rate", coefficients["critic_rate"])
-        coefficients["ascent_step_size"] = float(self.ascent_step_size)
-        coefficients["action_decay"] = float(self.action_decay)
-        return coefficients
+            rates["critic"] = self._scheduled(FloatSchedule(self.qf_learning_rate))
+        return rates
 
-    def _structure(self) -> tuple[Any, ...]:
-        candidates = self.n_candidates, self.n_uniform_candidates, count_elites(self.n_candidates, self.elite_fraction)
-        return *candidates, self.actor_batch_size, self.ascent_steps, self.normalize_ascent
-
-    def _trained_networks(self) -> dict[str, ObservationModel]:
-        return {"critic": self.critic, "actor": self.actor}
+    def _log_rates(self, rates: dict[str, float]) -> None:
+        self.logger.record("train/learning_rate", rates["actor"])
+        if self.qf_learning_rate is not None:
+            self.logger.record("train/qf_learning_rate", rates["critic"])
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -140,7 +151,7 @@ class ActorExpert(ContinuousQLearning):
         self.ascent_step_size = check_float("ascent_step_size", self.ascent_step_size)
         self.action_decay = check_float("action_decay", self.action_decay)
         self.normalize_ascent = check_bool("normalize_ascent", self.normalize_ascent)
-        if self.ascent_steps == 0 and count_elites(self.n_candidates, self.elite_fraction) == self.n_candidates:
+        if self.ascent_steps == 0 and self.n_elites == self.n_candidates:
             raise ValueError(
                 "With `ascent_steps=0`, `elite_fraction` must leave out some of `n_candidates`, or the Actor cannot learn"
             )
@@ -150,6 +161,3 @@ class ActorExpert(ContinuousQLearning):
         self.actor = self.policy.actor
         width = max(self.policy.critic.widest_layer, self.actor.n_components * self.actor.action_dim)
         check_candidates_fit("n_candidates", self.n_candidates, min(self.actor_batch_size, self.batch_size), width)
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "actor.optimizer", "critic.optimizer"], []

@@ -20,13 +20,13 @@ class GaussianMixture(NamedTuple):
     stds: th.Tensor
 
     def sample(self, n_samples: int) -> th.Tensor:
-        """Draw actions (samples, states, action dimensions), clipped to [-1, 1]."""
+        """Draw actions (samples, states, action dimensions)."""
         n_states, _, action_dim = self.means.shape
         thresholds = self.log_weights[:, :-1].exp().cumsum(dim=1)
         chosen = (th.rand(n_samples, n_states, 1, device=self.means.device) > thresholds).sum(dim=2)
         states = th.arange(n_states, device=chosen.device)
         noise = th.randn(n_samples, n_states, action_dim, device=chosen.device)
-        return (self.means[states, chosen] + self.stds[states, chosen] * noise).clamp(-1, 1)
+        return self.means[states, chosen] + self.stds[states, chosen] * noise
 
     def log_prob(self, actions: th.Tensor) -> th.Tensor:
         """The log density (samples, states) of actions (samples, states, action dimensions)."""

@@ -1,13 +1,17 @@
 from typing import Any
 
 import torch as th
-from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
-from stable_baselines3.common.type_aliases import PyTorchObs
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
 
 from sb3_actor_expert.actor_expert.actor import Actor
 from sb3_actor_expert.common.arguments import check_bool, check_widths
 from sb3_actor_expert.common.expert import Expert
+from sb3_actor_expert.common.networks import ObservationModel
 from sb3_actor_expert.common.policies import QPolicy
+from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
 
 
 class ActorExpertPolicy(QPolicy):
@@ -30,9 +34,22 @@ class ActorExpertPolicy(QPolicy):
     actor: Actor
     critic: Expert
 
+    @takes_saved_defaults
     def __init__(
         self,
-        *args: Any,
+        observation_space: spaces.Space,
+        action_space: spaces.Box,
+        lr_schedule: Schedule,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        activation_fn: type[nn.Module] = nn.ReLU,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+        normalize_observations: bool | None = None,
+        normalize_values: bool = True,
+        *,
         n_components: int = 4,
         min_std: float = 0.1,
         max_std: float = 1.0,
@@ -42,7 +59,6 @@ class ActorExpertPolicy(QPolicy):
         n_bins: int | None = 51,
         batch_norm: bool = True,
         share_features_extractor: bool = False,
-        **kwargs: Any,
     ):
         self.n_components = n_components
         self.min_std = min_std
@@ -53,7 +69,20 @@ class ActorExpertPolicy(QPolicy):
         self.n_bins = n_bins
         self.batch_norm = batch_norm
         self.share_features_extractor = check_bool("share_features_extractor", share_features_extractor)
-        super().__init__(*args, **kwargs)
+        super().__init__(
+            observation_space,
+            action_space,
+            lr_schedule,
+            net_arch,
+            activation_fn,
+            features_extractor_class,
+            features_extractor_kwargs,
+            normalize_images,
+            optimizer_class,
+            optimizer_kwargs,
+            normalize_observations,
+            normalize_values,
+        )
 
     def _build(self, learning_rate: float) -> None:
         super()._build(learning_rate)
@@ -80,11 +109,14 @@ class ActorExpertPolicy(QPolicy):
             raise ValueError(f"As a dict, `net_arch` must have exactly the keys 'pi' and 'qf', not {list(self.net_arch)}")
         return check_widths("net_arch", self.net_arch[network])
 
+    def trained_networks(self) -> dict[str, ObservationModel]:
+        return {"actor": self.actor, "critic": self.critic}
+
     def make_critic(self, **kwargs: Any) -> Expert:
         return Expert(n_critics=self.n_critics, n_bins=self.n_bins, batch_norm=self.batch_norm, **kwargs)
 
     def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
-        return self.actor.max_action(next_obs)
+        return self.actor.heaviest_mean(next_obs)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self.actor.forward(observation, deterministic)

@@ -40,8 +40,9 @@ def minimize(f: Callable[[th.Tensor], th.Tensor], x: th.Tensor, n_rounds: int) -
             for _ in range(NEWTON_STEPS):
                 weights = _newton_step(weights, slopes, offsets)
         x = _logits(weights, slopes).sigmoid()
-    best = th.stack([*objectives, f(x) - entropy(x)]).argmin(dim=0)
-    return th.stack([*points, x]).take_along_dim(best.view(1, -1, 1), dim=0)[0]
+    lowest, best = th.stack([*objectives, f(x) - entropy(x)]).min(dim=0)
+    # A NaN objective gives a NaN point, and not an arbitrary one
+    return th.stack([*points, x]).take_along_dim(best.view(1, -1, 1), dim=0)[0] + 0 * lowest[:, None]
 
 
 def _logits(weights: th.Tensor, slopes: th.Tensor) -> th.Tensor:

@@ -9,6 +9,7 @@ from sb3_actor_expert.common.arguments import check_bool, check_float
 from sb3_actor_expert.common.critic import Critic
 from sb3_actor_expert.common.networks import mlp
 from sb3_actor_expert.common.policies import GreedyPolicy
+from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
 
 
 class QuadraticCritic(Critic):
@@ -48,6 +49,7 @@ class NAFPolicy(GreedyPolicy):
 
     critic: QuadraticCritic
 
+    @takes_saved_defaults
     def __init__(self, *args: Any, covariance_scale: float = 0.0, layer_norm: bool = True, **kwargs: Any):
         self.covariance_scale = check_float("covariance_scale", covariance_scale)
         self.layer_norm = check_bool("layer_norm", layer_norm)

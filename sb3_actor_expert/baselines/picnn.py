@@ -11,6 +11,7 @@ from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.common.arguments import check_float, check_int
 from sb3_actor_expert.common.critic import Critic
 from sb3_actor_expert.common.policies import GreedyPolicy
+from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
 
 
 class ConvexLayer(nn.Module):
@@ -88,6 +89,7 @@ class PICNNPolicy(GreedyPolicy):
 
     critic: ConcaveCritic
 
+    @takes_saved_defaults
     def __init__(self, *args: Any, n_rounds: int = 5, entropy_coef: float = 0.002, **kwargs: Any):
         self.n_rounds = check_int("n_rounds", n_rounds)
         self.entropy_coef = check_float("entropy_coef", entropy_coef, above=True)

@@ -4,28 +4,34 @@ import torch as th
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs
 
+from sb3_actor_expert.common.actions.search import select_elites
+from sb3_actor_expert.common.actions.space import Actions
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.common.arguments import check_candidates_fit, check_int
-from sb3_actor_expert.common.elites import QFunction, select_elites
 from sb3_actor_expert.common.expert import Expert
 from sb3_actor_expert.common.policies import GreedyPolicy
+from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
+from sb3_actor_expert.common.types import QFunction
 
 
-def cross_entropy_search(q: QFunction, noise: th.Tensor, n_states: int, n_elites: int) -> tuple[th.Tensor, th.Tensor]:
+def cross_entropy_search(
+    q: QFunction, actions: Actions, noise: th.Tensor, n_states: int, n_elites: int
+) -> tuple[th.Tensor, th.Tensor]:
     """
-    Maximize ``q`` over [-1, 1] in every state at once. The first round is uniform, and each later one is Gaussian.
+    Maximize ``q`` in every state at once. The first round is uniform, and each later one is Gaussian.
 
     :param noise: Standard normal draws (rounds, samples, 1 or states, action dimensions)
     :return: The mean and the standard deviation of the last round's elites
     """
 
     def fit_elites(samples: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        _, elites = select_elites(q(samples), samples, n_elites)
-        return elites.mean(dim=0), elites.std(dim=0, correction=0)
+        values, elites = select_elites(q(samples), samples, n_elites)
+        # NaN values give a NaN action, which is refused, and not an arbitrary one
+        return elites.mean(dim=0) + 0 * values[0, :, None], elites.std(dim=0, correction=0)
 
     mean, std = fit_elites(th.erf(noise[0] / 2**0.5).expand(-1, n_states, -1))
     for draws in noise[1:]:
-        mean, std = fit_elites((mean + std * draws).clamp(-1, 1))
+        mean, std = fit_elites(actions.project(mean + std * draws))
     return mean, std
 
 
@@ -44,6 +50,7 @@ class QTOptPolicy(GreedyPolicy):
     critic: Expert
     fixed_noise: th.Tensor
 
+    @takes_saved_defaults
     def __init__(
         self,
         *args: Any,
@@ -73,7 +80,7 @@ class QTOptPolicy(GreedyPolicy):
         check_candidates_fit("n_samples", self.n_samples, batch_size, self.critic.widest_layer)
 
     def _search(self, critic: Expert, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        return cross_entropy_search(critic.q_function(features), noise, features.shape[0], self.n_elites)
+        return cross_entropy_search(critic.q_function(features), self.actions, noise, features.shape[0], self.n_elites)
 
     def argmax(self, critic: Expert, features: th.Tensor) -> th.Tensor:
         return self._search(critic, features, self.fixed_noise)[0]
@@ -84,7 +91,7 @@ class QTOptPolicy(GreedyPolicy):
 
     def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
         # As in double Q-learning, the online network chooses the action that the target network values
-        return self._search(self.critic, self.critic.features(next_obs), th.randn_like(self.fixed_noise))[0]
+        return self._search(self.critic, self.critic.features_extractor(next_obs), th.randn_like(self.fixed_noise))[0]
 
 
 MlpPolicy = QTOptPolicy

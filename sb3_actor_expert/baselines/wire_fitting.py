@@ -9,6 +9,7 @@ from sb3_actor_expert.common.arguments import check_bool, check_candidates_fit, 
 from sb3_actor_expert.common.critic import Critic
 from sb3_actor_expert.common.networks import mlp, row_of_largest
 from sb3_actor_expert.common.policies import GreedyPolicy
+from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
 
 
 class WireCritic(Critic):
@@ -43,6 +44,7 @@ class WireFittingPolicy(GreedyPolicy):
 
     critic: WireCritic
 
+    @takes_saved_defaults
     def __init__(self, *args: Any, n_wires: int = 32, layer_norm: bool = True, **kwargs: Any):
         self.n_wires = check_int("n_wires", n_wires)
         self.layer_norm = check_bool("layer_norm", layer_norm)

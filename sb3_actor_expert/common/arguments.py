@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 
 #: The most numbers that one layer may hold for one batch of candidate actions: 1 GiB of float32
@@ -76,15 +75,3 @@ def check_names(what: str, names: Iterable[str], valid: Iterable[str]) -> None:
         if name not in valid:
             nearest = difflib.get_close_matches(str(name), valid, n=1, cutoff=0.5)
             raise ValueError(f"Unknown {what} {name!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else ""))
-
-
-def check_action_space(space: spaces.Space) -> None:
-    """Refuse the spaces that cannot be scaled to [-1, 1]. Like SB3, this raises ``AssertionError``."""
-    fix = "wrap the environment in gymnasium.wrappers.TransformAction, with a bounded float Box as its `action_space`"
-    if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
-        raise AssertionError(f"The algorithm only supports a Box of floats as action space, not {space}: {fix}")
-    with np.errstate(over="ignore", invalid="ignore"):
-        if not np.isfinite(space.high - space.low).all():
-            raise AssertionError(
-                f"Continuous action space must have a finite lower and upper bound and range, not {space}: {fix}"
-            )

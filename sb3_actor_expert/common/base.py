@@ -1,42 +1,24 @@
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import GymEnv, Schedule, TrainFreq
 from stable_baselines3.common.utils import FloatSchedule
 
-from sb3_actor_expert.common.arguments import (
-    argument_names,
-    check_action_space,
-    check_bool,
-    check_float,
-    check_int,
-    check_names,
-    check_rate,
-)
+from sb3_actor_expert.common.actions.space import Actions
+from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_int, check_names, check_rate
 from sb3_actor_expert.common.policies import QPolicy
-from sb3_actor_expert.common.saving import (
-    FORMAT_VERSION,
-    PathOrFile,
-    check_format,
-    check_saved_model,
-    refusing_damage,
-    replacing,
-)
-
-SelfModel = TypeVar("SelfModel", bound="CheckedOffPolicyAlgorithm")
 
 DEFAULT_RATE = 1.2e-3
 
 
 class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     """
-    The arguments that all the algorithms take, their checks, and saving and loading.
+    SB3's ``OffPolicyAlgorithm`` with the arguments that all five algorithms take. It refuses a bad one at once, by name.
 
     :param policy: The policy model to use (MlpPolicy, CnnPolicy, MultiInputPolicy)
     :param env: The environment to learn from (if registered in Gym, can be str)
@@ -105,7 +87,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     ):
         if env is not None:
             env = maybe_make_env(env, verbose)
-            check_action_space(self._wrap_env(env, monitor_wrapper=False).action_space)
+            Actions.check_space(self._wrap_env(env, monitor_wrapper=False).action_space)
         super().__init__(
             policy,
             env,  # type: ignore[arg-type]
@@ -134,6 +116,8 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self.target_policy_noise = target_policy_noise
         self.uniform_steps = uniform_steps
         self.compile = compile
+        # Saved with the model, so that a release with another default leaves the model's rate alone
+        self._default_rate = DEFAULT_RATE
         # Unlike `num_timesteps`, this does not restart with each call of `learn`
         self._n_transitions = 0
         if _init_setup_model:
@@ -169,7 +153,8 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self._check_arguments()
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # `learn` vectorizes it again
-        # SB3 writes the buffer that it selects into these arguments. Saved that way, it would ignore new ones at `load`.
+        # SB3 overwrites these two arguments with the buffer class that it selects, and with `n_steps` and `gamma`.
+        # We restore the user's, or a saved model would keep the old buffer when `load` is given a new `n_steps` or `gamma`.
         buffer_class, buffer_kwargs = self.replay_buffer_class, dict(self.replay_buffer_kwargs)
         self.replay_buffer_kwargs = dict(buffer_kwargs)
         super()._setup_model()
@@ -177,58 +162,6 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self.policy_kwargs = dict(self.policy_kwargs)
         self.policy.check_batch_size(self.batch_size)
         self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
-        self._algorithm, self._format_version = self.name, FORMAT_VERSION
 
     def _setup_lr_schedule(self) -> None:
-        self.lr_schedule = FloatSchedule(DEFAULT_RATE if self.learning_rate is None else self.learning_rate)
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "critic_target"]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "critic.optimizer"], []
-
-    def save(self, path: PathOrFile, *args: Any, **kwargs: Any) -> None:
-        """Save the model as SB3 does. If saving fails, a file that was at ``path`` stays whole."""
-        with replacing(path, ".zip") as file:
-            super().save(file, *args, **kwargs)
-
-    @classmethod
-    def load(cls: type[SelfModel], path: PathOrFile, *args: Any, **kwargs: Any) -> SelfModel:
-        """Load a model as SB3 does. Further keyword arguments replace the saved ones, and are checked like them."""
-        own_names = ["custom_objects", "print_system_info", "force_reset"]
-        check_names("argument", kwargs, [*own_names, *(name for name in argument_names(cls) if name != "policy")])
-        check_saved_model(path, cls.name)
-        if "stats_window_size" in kwargs:
-            kwargs["_stats_window_size"] = check_int("stats_window_size", kwargs.pop("stats_window_size"))
-        return super().load(path, *args, **kwargs)
-
-    def save_replay_buffer(self, path: PathOrFile) -> None:
-        """Save the replay buffer as a pickle file. If saving fails, a file that was at ``path`` stays whole."""
-        vars(self.replay_buffer)["format_version"] = FORMAT_VERSION
-        with replacing(path, ".pkl") as file:
-            super().save_replay_buffer(file)
-
-    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
-        """Load a replay buffer. Its transitions are sampled with this model's ``n_steps`` and ``gamma``."""
-        own = getattr(self, "replay_buffer", None)  # Users delete it to make room
-        try:
-            with refusing_damage(path, "replay buffer"):
-                super().load_replay_buffer(path, truncate_last_traj)
-            loaded: Any = self.replay_buffer
-        finally:
-            self.replay_buffer = own
-        check_format(path, getattr(loaded, "format_version", FORMAT_VERSION))  # The buffers of SB3's algorithms have none
-        shapes = {
-            "obs_shape": get_obs_shape(self.observation_space),
-            "action_dim": self.critic.action_dim,
-            "n_envs": self.n_envs,
-        }
-        for name, expected in shapes.items():
-            if getattr(loaded, name) != expected:
-                raise ValueError(f"The buffer in {path} has {name} {getattr(loaded, name)}, but the model has {expected}")
-        if self.replay_buffer_class is None and type(loaded) in (ReplayBuffer, NStepReplayBuffer):
-            # These two store the same arrays, and differ only in how they sample
-            loaded.__class__ = NStepReplayBuffer if self.n_steps > 1 else ReplayBuffer
-            loaded.n_steps, loaded.gamma = self.n_steps, self.gamma
-        self.replay_buffer = loaded
+        self.lr_schedule = FloatSchedule(self._default_rate if self.learning_rate is None else self.learning_rate)

@@ -1,21 +1,34 @@
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch as th
-from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_actor_expert.common.elites import QFunction
-from sb3_actor_expert.common.networks import ObservationModel, follow
-from sb3_actor_expert.common.normalization import Scalar, ValueScale
+from sb3_actor_expert.common.networks import ObservationModel
+from sb3_actor_expert.common.optim import polyak_update
+from sb3_actor_expert.common.types import QFunction, Scalar
+from sb3_actor_expert.common.value_scale import ValueScale
+
+
+class Transitions(NamedTuple):
+    """What a critic learns from: (s, a, r, s', a'), with states as features and a' the max action."""
+
+    features: th.Tensor
+    actions: th.Tensor
+    rewards: th.Tensor
+    #: The factor on the value of (s', a'). It is 0 where the episode terminated.
+    discounts: th.Tensor
+    next_features: th.Tensor
+    next_actions: th.Tensor
 
 
 class Critic(ObservationModel, ABC):
     """
-    A representation of Q. A subclass gives :meth:`values`; the rest has defaults for one network and a squared loss.
+    A representation of Q, with its TD target and its loss.
 
-    Actions are flat and scaled to [-1, 1]. Only :meth:`forward` answers in the reward's units:
-    every other value is normalized by ``value_scale``.
+    A subclass gives :meth:`values`; the rest has defaults for a scalar target and a squared loss.
+    Actions are flat and scaled to [-1, 1]. :meth:`forward` and :meth:`td_targets` answer in the reward's units,
+    and every other value is normalized by ``value_scale``.
 
     :param normalize_values: Whether to learn values scaled to [-1, 1]
     """
@@ -23,7 +36,6 @@ class Critic(ObservationModel, ABC):
     def __init__(self, *, normalize_values: bool, **kwargs: Any):
         super().__init__(**kwargs)
         self.features_dim = self.features_extractor.features_dim
-        self.action_dim = get_action_dim(self.action_space)
         self.value_scale = ValueScale(normalize_values)
 
     @abstractmethod
@@ -45,18 +57,26 @@ class Critic(ObservationModel, ABC):
         values = self.values(self.features(obs), actions.reshape(1, -1, self.action_dim))
         return tuple(self.value_scale.denormalize(values).mT)
 
-    def next_values(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        """The values (critics, states) of (s', a'). The arguments stack (s, a) and (s', a') along their first axis."""
-        return self.values(features[1], actions[1:])[:, 0]
+    def next_values(self, transitions: Transitions) -> th.Tensor:
+        """The values (critics, states) of (s', a')."""
+        return self.values(transitions.next_features, transitions.next_actions[None])[:, 0]
 
-    def loss(self, features: th.Tensor, actions: th.Tensor, targets: th.Tensor) -> th.Tensor:
-        """The loss of (s, a) against ``targets``, with arguments stacked as for :meth:`next_values`."""
-        return (self.values(features[0], actions[:1]) - targets).square().mean()
+    @th.no_grad()
+    def td_targets(self, target_network: "Critic", transitions: Transitions, gamma: Scalar, tau: Scalar) -> th.Tensor:
+        """r + gamma Q(s', a') by the target network. The value scale makes room for the result."""
+        next_values = target_network.value_scale.denormalize(target_network.next_values(transitions).amin(dim=0))
+        targets = transitions.rewards + transitions.discounts * next_values
+        return self.value_scale.update(transitions.rewards, targets, gamma, tau)
+
+    def loss(self, transitions: Transitions, targets: th.Tensor) -> th.Tensor:
+        """The loss of (s, a) against the result of :meth:`td_targets`."""
+        values = self.values(transitions.features, transitions.actions[None])
+        return (values - self.value_scale.normalize(targets)).square().mean()
 
     def constrain(self) -> None:
         """Restore what must hold of the weights, after an optimizer step."""
 
-    def track(self, online: "Critic", tau: Scalar) -> None:
-        """As a target network, move towards the online one."""
-        follow(self, online, tau)
-        self.value_scale.approach(online.value_scale.center_and_radius, tau)
+    def update_target(self, target_network: "Critic", tau: Scalar) -> None:
+        """Move the target network towards this one."""
+        polyak_update(self, target_network, tau)
+        target_network.value_scale.move_towards(self.value_scale.center_and_radius, tau)

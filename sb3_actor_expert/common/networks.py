@@ -6,12 +6,13 @@ from typing import Any
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BaseModel
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim, preprocess_obs
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_actor_expert.common.normalization import ObservationNormalizer, Scalar
+from sb3_actor_expert.common.actions.space import Actions
+from sb3_actor_expert.common.normalization import ObservationNormalizer
 
 
 class ObservationModel(BaseModel):
@@ -31,10 +32,16 @@ class ObservationModel(BaseModel):
             observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images
         )
         self.normalizer = normalizer
+        self.actions = Actions(action_space)
+        self.action_dim = self.actions.dim
+
+    def encode(self, obs: PyTorchObs) -> PyTorchObs:
+        """What a features extractor takes. It is the same for all the networks of a policy."""
+        return preprocess_obs(self.normalizer(obs), self.observation_space, self.normalize_images)
 
     def features(self, obs: PyTorchObs) -> th.Tensor:
         """The features of a batch of raw observations."""
-        return self.extract_features(self.normalizer(obs), self.features_extractor)
+        return self.features_extractor(self.encode(obs))
 
 
 class HiddenLayerExtractor(BaseFeaturesExtractor):
@@ -67,27 +74,3 @@ def row_of_largest(scores: th.Tensor, rows: th.Tensor) -> th.Tensor:
 def frozen_copy(module: nn.Module, *shared: object) -> Any:
     """A copy that takes no gradient, and that holds the very same ``shared`` parts."""
     return copy.deepcopy(module, {id(part): part for part in shared}).requires_grad_(False)
-
-
-@th.no_grad()
-def follow(average: nn.Module, module: nn.Module, rate: Scalar) -> None:
-    """Polyak-average the weights of ``module`` into ``average``, and copy its batch norm statistics."""
-    for target, weight in zip(average.parameters(), module.parameters(), strict=True):
-        target.lerp_(weight, rate)
-    for (name, statistic), source in zip(average.named_buffers(), module.buffers(), strict=True):
-        if "running_" in name:
-            statistic.copy_(source)
-
-
-def descend(optimizer: th.optim.Optimizer, loss: th.Tensor, learning_rate: Scalar) -> None:
-    """One optimizer step on ``loss``. It touches no gradient outside the optimizer's own parameters."""
-    weights = [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
-    for weight, gradient in zip(weights, th.autograd.grad(loss, weights, allow_unused=True), strict=True):
-        # Fused optimizers read a gradient as flat memory
-        weight.grad = gradient if gradient is None else gradient.contiguous()
-    for group in optimizer.param_groups:
-        # Compiled, Adam divides by the rate, and a schedule that ends at zero would leave NaN weights
-        group["lr"] = learning_rate.clamp(min=1e-20) if isinstance(learning_rate, th.Tensor) else learning_rate
-    optimizer.step()
-    for weight in weights:
-        weight.grad = None

@@ -1,5 +1,5 @@
 """
-The statistics that make a model indifferent to the units of observations and rewards.
+The statistics that make a model indifferent to the units of observations.
 
 They are estimated from the replay batches, inside the update. So they describe exactly what the networks are trained on,
 relabelled goals and ``VecNormalize`` included, and nothing but an update changes them.
@@ -10,9 +10,6 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
-
-#: A coefficient that is a float in an eager update and a tensor in a compiled one, where changing it costs nothing
-Scalar = float | th.Tensor
 
 
 class Standardizer(nn.Module):
@@ -89,57 +86,3 @@ class ObservationNormalizer(nn.Module):
     def update(self, obs: PyTorchObs) -> None:
         for key, standardizer in zip(self.part_keys, self.standardizers, strict=True):
             standardizer.update(obs[key] if isinstance(obs, dict) else obs)  # type: ignore[operator]
-
-
-class ValueScale(nn.Module):
-    """
-    Maps values in the reward's units to [-1, 1], an interval that grows to hold every TD target seen.
-
-    Following the targets, and not the returns, keeps values beyond a time limit in range. The interval moves slowly
-    enough for the network to follow, and the target network has its own, Polyak-averaged like its weights.
-
-    :param enabled: If False, values stay in the reward's units
-    """
-
-    #: Room beyond the extreme targets, as a factor on the distance between them
-    HEADROOM = 1.3
-    MIN_RATE = 0.01
-
-    # Each buffer is a pair. The extremes are (-lowest, highest), so that both grow by a maximum.
-    center_and_radius: th.Tensor
-    extreme_rewards: th.Tensor
-    extreme_targets: th.Tensor
-
-    def __init__(self, enabled: bool):
-        super().__init__()
-        self.enabled = enabled
-        self.register_buffer("center_and_radius", th.tensor([0.0, 0.0 if enabled else 1.0]))
-        self.register_buffer("extreme_rewards", th.zeros(2))
-        self.register_buffer("extreme_targets", th.zeros(2))
-
-    def normalize(self, values: th.Tensor) -> th.Tensor:
-        center, radius = self.center_and_radius
-        return (values - center) / radius.clamp(min=1e-30)
-
-    def denormalize(self, values: th.Tensor) -> th.Tensor:
-        center, radius = self.center_and_radius
-        return center + radius * values
-
-    def update(self, rewards: th.Tensor, targets: th.Tensor, gamma: Scalar, tau: Scalar) -> th.Tensor:
-        """Make room for a batch of targets. Return them within the bounds that the rewards seen so far put on any value."""
-        if not self.enabled:
-            return targets
-        self.extreme_rewards.clamp_(min=th.stack([-rewards, rewards]).amax(1))
-        # A target beyond these is pure error, which would otherwise push the interval out for ever
-        below, above = self.extreme_rewards / (1 - gamma + 1e-9)
-        targets = targets.clamp(-below, above)
-        self.extreme_targets.clamp_(min=th.stack([-targets, targets]).amax(1))
-        below, above = self.extreme_targets
-        self.approach(
-            th.stack([above - below, self.HEADROOM * (above + below)]) / 2, self.MIN_RATE + (1 - self.MIN_RATE) * tau
-        )
-        return targets
-
-    def approach(self, center_and_radius: th.Tensor, rate: Scalar) -> None:
-        """Move the interval towards another. An empty one has nothing to preserve, and jumps."""
-        self.center_and_radius.lerp_(center_and_radius, th.where(self.center_and_radius[1] > 0, rate, 1.0))

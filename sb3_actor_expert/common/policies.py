@@ -10,12 +10,17 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.common.utils import get_device
 from torch import nn
 
+from sb3_actor_expert.common.actions.space import Actions
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_widths
 from sb3_actor_expert.common.critic import Critic
-from sb3_actor_expert.common.networks import frozen_copy
+from sb3_actor_expert.common.data.checks import check_finite
+from sb3_actor_expert.common.networks import ObservationModel, frozen_copy
 from sb3_actor_expert.common.normalization import ObservationNormalizer
-from sb3_actor_expert.common.saving import FORMAT_VERSION, check_format, refusing_damage, replacing
-from sb3_actor_expert.common.transitions import Observation, check_finite
+from sb3_actor_expert.common.optim import make_optimizer
+from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
+from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
+from sb3_actor_expert.common.saving.formats import FORMAT_VERSION, check_format
+from sb3_actor_expert.common.types import Observation
 
 SelfPolicy = TypeVar("SelfPolicy", bound="BoxPolicy")
 
@@ -24,23 +29,21 @@ class BoxPolicy(BasePolicy):
     """A policy whose networks act in [-1, 1], and whose every action lies inside the Box."""
 
     action_space: spaces.Box
+    actions: Actions
 
     def obs_to_tensor(self, observation: Observation) -> tuple[PyTorchObs, bool]:
         converted = super().obs_to_tensor(observation)
-        check_finite("observation", observation)  # A search would turn it into an arbitrary action
+        # A search over NaN values would return an arbitrary action, and no error
+        check_finite("observation", observation)
         return converted
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
-        low, high = self.action_space.low, self.action_space.high
-        varies = high > low  # A dimension that does not maps to 0
-        return (action - low) / np.where(varies, high - low, 1) * 2 - varies
+        return self.actions.scale(action)
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         if np.isnan(scaled_action).any():
             raise ValueError("The policy's action is NaN: training has diverged")
-        low, high = self.action_space.low, self.action_space.high
-        action = (low + 0.5 * (scaled_action + 1) * (high - low)).astype(self.action_space.dtype, copy=False)
-        return np.maximum(np.minimum(action, high), low)  # Rounding alone can leave the Box
+        return self.actions.unscale(scaled_action)
 
     @property
     def squash_output(self) -> bool:
@@ -54,7 +57,7 @@ class BoxPolicy(BasePolicy):
     def save(self, path: str) -> None:
         """Save the policy as SB3 does. If saving fails, a file that was at ``path`` stays whole."""
         header = {"class": f"{type(self).__name__} of {type(self).__module__}", "format_version": FORMAT_VERSION}
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             th.save(header | {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}, file)
 
     @classmethod
@@ -97,7 +100,9 @@ class QPolicy(BoxPolicy):
 
     critic: Critic
     critic_target: Critic
+    resolved_defaults: dict[str, Any]
 
+    @takes_saved_defaults
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -124,6 +129,7 @@ class QPolicy(BoxPolicy):
         )
         if normalize_observations is None:
             normalize_observations = self.features_extractor_class in (FlattenExtractor, CombinedExtractor)
+        self.actions = Actions(action_space)
         self.net_arch = [128, 128] if net_arch is None else net_arch
         self.activation_fn = activation_fn
         self.normalize_observations = check_bool("normalize_observations", normalize_observations)
@@ -149,12 +155,11 @@ class QPolicy(BoxPolicy):
         return check_widths("net_arch", self.net_arch)
 
     def _make_optimizer(self, module: nn.Module, learning_rate: float) -> th.optim.Optimizer:
-        # The fused kernel is several times faster in an eager update
-        fusable = self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in self.optimizer_kwargs
-        kwargs: dict[str, Any] = {"lr": learning_rate} | ({"fused": True} if fusable else {})
-        if "lr" in self.optimizer_kwargs:
-            raise ValueError("`optimizer_kwargs` cannot hold `lr`: pass `learning_rate` to the algorithm")
-        return self.optimizer_class([p for p in module.parameters() if p.requires_grad], **kwargs | self.optimizer_kwargs)
+        return make_optimizer(self.optimizer_class, module, learning_rate, self.optimizer_kwargs)
+
+    def trained_networks(self) -> dict[str, ObservationModel]:
+        """The networks that have an optimizer, by the name of their attribute."""
+        return {"critic": self.critic}
 
     @abstractmethod
     def make_critic(self, **kwargs: Any) -> Critic:
@@ -162,7 +167,7 @@ class QPolicy(BoxPolicy):
 
     @abstractmethod
     def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
-        """The max actions of the TD target. ``target_features`` are the target critic's features of ``next_obs``."""
+        """The max actions of the TD target, given the encoded next observations and the target critic's features of them."""
 
     def check_batch_size(self, batch_size: int) -> None:
         """Refuse a batch whose candidate actions would not fit in memory."""
@@ -187,6 +192,7 @@ class GreedyPolicy(QPolicy):
     :param exploration_std: Standard deviation of the Gaussian noise on stochastic actions, which are scaled to [-1, 1]
     """
 
+    @takes_saved_defaults
     def __init__(self, *args: Any, exploration_std: float = 0.2, **kwargs: Any):
         self.exploration_std = check_float("exploration_std", exploration_std)
         super().__init__(*args, **kwargs)
@@ -206,5 +212,4 @@ class GreedyPolicy(QPolicy):
         features = self.critic.features(observation)
         if deterministic:
             return self.argmax(self.critic, features)
-        actions = self.explore(features)
-        return (actions + self.exploration_std * th.randn_like(actions)).clamp(-1, 1)
+        return self.actions.perturb(self.explore(features), self.exploration_std)

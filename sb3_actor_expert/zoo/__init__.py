@@ -17,6 +17,6 @@ def register() -> None:
 
     for name, (algorithm, search_space) in ALGORITHMS.items():
         rl_zoo3.ALGOS[name] = algorithm
-        HYPERPARAMS_SAMPLER[name] = search_space.sample
+        HYPERPARAMS_SAMPLER[name] = search_space.sample_once
         HYPERPARAMS_CONVERTER[name] = search_space.convert
     rl_zoo3.train.ExperimentManager = rl_zoo3.exp_manager.ExperimentManager = Manager  # type: ignore[misc]

@@ -3,7 +3,7 @@
 import re
 from importlib import resources
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import yaml
 
@@ -48,12 +48,12 @@ def locate(config: str) -> str:
     return str(PACKAGED / config)
 
 
-def read_yaml(text_file: IO[str]) -> dict[str, dict[str, Any]]:
+def read_yaml(path: str) -> dict[str, dict[str, Any]]:
     # Given bytes, YAML decodes them the same way on every platform
-    with open(text_file.name, "rb") as file:
+    with open(path, "rb") as file:
         entries = yaml.load(file, _Loader)
     if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
-        raise ValueError(f"{text_file.name} must map each environment id, or `default`, to its indented hyperparameters")
+        raise ValueError(f"{path} must map each environment id, or `default`, to its indented hyperparameters")
     return entries
 
 

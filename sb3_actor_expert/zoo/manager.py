@@ -1,17 +1,19 @@
+import contextlib
 import copy
 import inspect
+import io
 import os
 import shlex
+import tempfile
 from collections import OrderedDict
 from typing import Any
-from unittest import mock
 
 import optuna
 import rl_zoo3.exp_manager
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS, get_class_by_name
+from stable_baselines3 import HerReplayBuffer
 
 from sb3_actor_expert.zoo import config
 from sb3_actor_expert.zoo.registry import ALGORITHMS
@@ -40,14 +42,29 @@ class Manager(ExperimentManager):
         self._replayed_trial, self.trial_id = self.trial_id, None
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        with mock.patch.object(yaml, "safe_load", config.read_yaml):
-            entry, _ = super().read_hyperparameters()
+        entry = self._read_yaml_entry() if self.config.endswith((".yml", ".yaml")) else super().read_hyperparameters()[0]
         if self._replayed_trial is not None:
             sampled = self._load_replayed_trial()
             print(f"Trial {self._replayed_trial} of study {self.study_name} sets {sampled}")
             entry = self._with_trial(entry, sampled)
         entry = config.clean(entry, ALGOS[self.algo])
         return entry, OrderedDict(sorted(entry.items()))
+
+    def _read_yaml_entry(self) -> dict[str, Any]:
+        """We parse the file as people type it, and the zoo picks the entry from a clean copy."""
+        original = self.config
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()) as printed:
+            self.config = clean_copy = os.path.join(folder, "hyperparams.yml")
+            try:
+                with open(clean_copy, "w") as file:
+                    yaml.safe_dump(config.read_yaml(original), file, sort_keys=False)
+                entry, _ = super().read_hyperparameters()
+            except ValueError as error:
+                raise ValueError(str(error).replace(clean_copy, original)) from error
+            finally:
+                self.config = original
+        print(printed.getvalue().replace(clean_copy, original), end="")
+        return entry
 
     def _load_replayed_trial(self) -> dict[str, Any]:
         if self.storage is None or self.study_name is None:
@@ -87,22 +104,20 @@ class Manager(ExperimentManager):
         return super()._preprocess_hyperparams(hyperparams)
 
     def hyperparameters_optimization(self) -> None:
-        if not self._ours:
-            return super().hyperparameters_optimization()
-        sample = HYPERPARAMS_SAMPLER[self.algo]
-        with mock.patch.dict(
-            HYPERPARAMS_SAMPLER, {self.algo: lambda *args: self._with_trial(self._hyperparams, sample(*args))}
-        ):
-            super().hyperparameters_optimization()
+        super().hyperparameters_optimization()
         if self._study is not None:
             flags = ["--study-name", self._study.study_name, "--trial-id", str(self._study.best_trial.number)]
             print(f"To train with the best trial, pass {shlex.join(flags)}")
 
     def objective(self, trial: optuna.Trial) -> float:
+        if not self._ours:
+            return super().objective(trial)
         self._study = trial.study
+        _, search_space = ALGORITHMS[self.algo]
+        uses_her = self._hyperparams.get("replay_buffer_class") == HerReplayBuffer
+        sampled = search_space.sample(trial, self.n_actions, self.n_envs, {"using_her_replay_buffer": uses_her})
         manager = copy.copy(self)  # Trials may run in threads
-        if self._ours and self.normalize:
-            # A replay gives VecNormalize the trial's discount, so the trial must too
-            sampled = HYPERPARAMS_SAMPLER[self.algo](trial, self.n_actions, self.n_envs, {"using_her_replay_buffer": False})
-            manager.normalize_kwargs = self.normalize_kwargs | {"gamma": sampled["gamma"]}
+        manager._hyperparams = self._with_trial(self._hyperparams, sampled)
+        # A replay gives VecNormalize the trial's discount, so the trial must too
+        manager.normalize_kwargs = self.normalize_kwargs | {"gamma": manager._hyperparams["gamma"]}
         return ExperimentManager.objective(manager, trial)

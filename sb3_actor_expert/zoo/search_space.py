@@ -53,6 +53,10 @@ class SearchSpace:
         dimensions = {**self.dimensions, **(HER_DIMENSIONS if additional_args["using_her_replay_buffer"] else {})}
         return self.convert({name: dimension.suggest(trial, name) for name, dimension in dimensions.items()})
 
+    def sample_once(self, trial: Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
+        """The zoo's sampler. It adds nothing to a trial that our manager has already sampled, and merged in its own way."""
+        return {} if trial.params else self.sample(trial, n_actions, n_envs, additional_args)
+
     def convert(self, sampled_params: Mapping[str, Any]) -> dict[str, Any]:
         kwargs: dict[str, Any] = {}
         for name, value in sampled_params.items():

@@ -1,0 +1,1 @@
+"""What the actions are, and how the best of them are found."""

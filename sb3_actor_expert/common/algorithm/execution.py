@@ -1,0 +1,41 @@
+from collections.abc import Sequence
+
+import torch as th
+from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
+
+from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
+from sb3_actor_expert.common.compilation.executor import Executor, Mode
+from sb3_actor_expert.common.compilation.graph import Function
+
+#: With ``compile="auto"``, the number of updates that repays compiling
+AUTO_COMPILE_UPDATES = 10_000
+
+
+class Execution(CheckedOffPolicyAlgorithm):
+    """Decides whether the model's functions are compiled."""
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._executor = Executor(verbose=self.verbose >= 1)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_executor"]
+
+    def _execute(self, function: Function, args: tuple, optimizers: Sequence[th.optim.Optimizer] = ()) -> dict[str, th.Tensor]:
+        """``function(self.policy, *args)``, in evaluation mode."""
+        self.policy.set_training_mode(False)
+        return self._executor.call(function, args, self.policy, optimizers, self.device, self._compile_mode())
+
+    def _compile_mode(self) -> Mode:
+        if self.compile != "auto":
+            return Mode.REQUIRE if self.compile else Mode.EAGER
+        return Mode.TRY if self._n_updates + self._planned_updates() >= AUTO_COMPILE_UPDATES else Mode.EAGER
+
+    def _planned_updates(self) -> float:
+        assert isinstance(self.train_freq, TrainFreq)
+        steps_left = max(self._total_timesteps - self.num_timesteps, 0)
+        if self.gradient_steps < 0:
+            return steps_left
+        if self.train_freq.unit == TrainFrequencyUnit.EPISODE:
+            return 0  # The length of episodes is unknown
+        return steps_left * self.gradient_steps / (self.train_freq.frequency * self.n_envs)

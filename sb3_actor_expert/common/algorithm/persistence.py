@@ -1,0 +1,77 @@
+from typing import Any, TypeVar
+
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.preprocessing import get_obs_shape
+
+from sb3_actor_expert.common.arguments import argument_names, check_int, check_names
+from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
+from sb3_actor_expert.common.saving.defaults import saved_defaults
+from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
+from sb3_actor_expert.common.saving.formats import FORMAT_VERSION, check_format, check_saved_model, migrate_model
+from sb3_actor_expert.common.types import PathOrFile
+
+SelfModel = TypeVar("SelfModel", bound="Persistence")
+
+
+class Persistence(CheckedOffPolicyAlgorithm):
+    """Saving and loading of a model and of its replay buffer."""
+
+    #: What the arguments missing from ``policy_kwargs`` resolved to when the model was first built
+    _policy_defaults: dict[str, Any]
+
+    def _setup_model(self) -> None:
+        migrate_model(vars(self), [cls.__name__ for cls in type(self).__mro__])
+        with saved_defaults(getattr(self, "_policy_defaults", {})):
+            super()._setup_model()
+        self._algorithm, self._policy_defaults = self.name, self.policy.resolved_defaults
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "critic_target"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", *(f"{name}.optimizer" for name in self.policy.trained_networks())], []
+
+    def save(self, path: PathOrFile, *args: Any, **kwargs: Any) -> None:
+        """Save the model as SB3 does. If saving fails, a file that was at ``path`` stays whole."""
+        with atomic_write(path, ".zip") as file:
+            super().save(file, *args, **kwargs)
+
+    @classmethod
+    def load(cls: type[SelfModel], path: PathOrFile, *args: Any, **kwargs: Any) -> SelfModel:
+        """Load a model as SB3 does. Further keyword arguments replace the saved ones, and are checked like them."""
+        own_names = ["custom_objects", "print_system_info", "force_reset"]
+        check_names("argument", kwargs, [*own_names, *(name for name in argument_names(cls) if name != "policy")])
+        check_saved_model(path, cls.name)
+        if "stats_window_size" in kwargs:
+            kwargs["_stats_window_size"] = check_int("stats_window_size", kwargs.pop("stats_window_size"))
+        return super().load(path, *args, **kwargs)
+
+    def save_replay_buffer(self, path: PathOrFile) -> None:
+        """Save the replay buffer as a pickle file. If saving fails, a file that was at ``path`` stays whole."""
+        vars(self.replay_buffer)["format_version"] = FORMAT_VERSION
+        with atomic_write(path, ".pkl") as file:
+            super().save_replay_buffer(file)
+
+    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
+        """Load a replay buffer. Its transitions are sampled with this model's ``n_steps`` and ``gamma``."""
+        own = getattr(self, "replay_buffer", None)  # Users delete it to make room
+        try:
+            with refusing_damage(path, "replay buffer"):
+                super().load_replay_buffer(path, truncate_last_traj)
+            loaded: Any = self.replay_buffer
+        finally:
+            self.replay_buffer = own
+        check_format(path, getattr(loaded, "format_version", FORMAT_VERSION))  # The buffers of SB3's algorithms have none
+        shapes = {
+            "obs_shape": get_obs_shape(self.observation_space),
+            "action_dim": self.critic.action_dim,
+            "n_envs": self.n_envs,
+        }
+        for name, expected in shapes.items():
+            if getattr(loaded, name) != expected:
+                raise ValueError(f"The buffer in {path} has {name} {getattr(loaded, name)}, but the model has {expected}")
+        if self.replay_buffer_class is None and type(loaded) in (ReplayBuffer, NStepReplayBuffer):
+            # These two store the same arrays, and differ only in how they sample
+            loaded.__class__ = NStepReplayBuffer if self.n_steps > 1 else ReplayBuffer
+            loaded.n_steps, loaded.gamma = self.n_steps, self.gamma
+        self.replay_buffer = loaded

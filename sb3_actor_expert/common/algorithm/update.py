@@ -1,0 +1,79 @@
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+import torch as th
+
+from sb3_actor_expert.common.critic import Transitions
+from sb3_actor_expert.common.data.batch import Batch
+from sb3_actor_expert.common.optim import optimizer_step
+from sb3_actor_expert.common.policies import QPolicy
+from sb3_actor_expert.common.types import Metrics, Scalar
+
+SelfUpdate = TypeVar("SelfUpdate", bound="QLearningUpdate")
+
+
+@dataclass
+class QLearningUpdate:
+    """
+    One step of Q-learning. It runs eagerly or compiled, so it has fixed shapes and never reads a tensor's value.
+
+    It sees the policy, a batch and the fields below, and never the model. A ``Scalar`` is an input of the compiled graph,
+    and is free to change. A change of any other field compiles again.
+    """
+
+    #: By the name of the network
+    learning_rates: dict[str, Scalar]
+    gamma: Scalar
+    tau: Scalar
+    target_policy_noise: Scalar
+
+    def step(self, policy: Any, batch: Batch) -> Metrics:
+        """The observations of ``batch`` are already encoded."""
+        critic, target = policy.critic, policy.critic_target
+        features = critic.features_extractor(batch.observations)
+        with th.no_grad():
+            next_features = target.features_extractor(batch.next_observations)
+            max_actions = policy.bootstrap_actions(batch.next_observations, next_features)
+        discounts = (self.gamma if batch.discounts is None else batch.discounts) * (1 - batch.dones)
+        transitions = Transitions(
+            features=features,
+            actions=batch.actions.float(),
+            rewards=batch.rewards.float().flatten(),
+            discounts=discounts.float().flatten(),
+            next_features=next_features,
+            next_actions=policy.actions.perturb(max_actions, self.target_policy_noise),
+        )
+
+        targets = critic.td_targets(target, transitions, self.gamma, self.tau)
+        loss = critic.loss(transitions, targets)
+        optimizer_step(critic.optimizer, loss, self.learning_rates["critic"])
+        critic.constrain()
+        critic.update_target(target, self.tau)
+        return {"critic_loss": loss, "q_value": targets.mean()}
+
+    @classmethod
+    def from_attributes(cls: type[SelfUpdate], source: object, **given: Any) -> SelfUpdate:
+        """Take each field that is not ``given`` from the attribute of the same name."""
+        for field in fields(cls):
+            if field.name not in given:
+                value = getattr(source, field.name)
+                given[field.name] = float(value) if field.type is Scalar else value
+        return cls(**given)
+
+
+def apply_update(policy: QPolicy, update: QLearningUpdate, batch: Batch) -> Metrics:
+    """Encode a batch from the replay buffer, once for all the networks, and learn from it."""
+    critic = policy.critic
+    critic.normalizer.update(batch.observations)
+    obs, next_obs = critic.encode(batch.observations), critic.encode(batch.next_observations)
+
+    # Of all the modules, only a features extractor can have a training mode that matters, such as dropout.
+    # Switching is slow, so it is done in here, where a compiled update skips it.
+    extractors = [network.features_extractor.train() for network in policy.trained_networks().values()]
+    try:
+        with th.enable_grad():
+            metrics = update.step(policy, batch._replace(observations=obs, next_observations=next_obs))
+    finally:
+        for extractor in extractors:
+            extractor.eval()
+    return {name: value.detach() for name, value in metrics.items()}

@@ -1,0 +1,183 @@
+"""
+Turns an ordinary PyTorch function that changes a model in place into one compiled graph.
+
+``torch.compile`` would split an update at each backward pass and optimizer step, check hundreds of guards at each call,
+and give up after a few models. So the function is recorded once with ``make_fx``, which sees through autograd and the
+optimizers, and the record goes to Inductor. Models of the same shape have the same record and share the compiled code.
+"""
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch as th
+from torch import nn
+
+from sb3_actor_expert.common.compilation.inputs import Input, map_inputs
+from sb3_actor_expert.common.compilation.snapshot import state_tensors
+
+# Recording and compiling change process-wide state, and Optuna runs trials in threads
+_LOCK = threading.RLock()
+_KERNELS: dict[str, Callable[..., Sequence[th.Tensor]]] = {}
+
+Function = Callable[..., dict[str, th.Tensor]]
+
+
+class CompilationError(RuntimeError):
+    """A function cannot be compiled. The model is as it was before the attempt."""
+
+
+class CompiledFunction:
+    """
+    A function compiled for the shapes of its example arguments. On a GPU, it replays as a CUDA graph.
+
+    Its inputs are the tensors and floats among its arguments. Anything else that the function reads is fixed,
+    except the contents of tensors. The results are valid until the next call.
+
+    :param function: Returns a dict of tensors. Compiling does not run it on real data.
+    :param args: Example arguments
+    :param module: Holds every module that the function calls
+    :param optimizers: Those that the function steps. Each must have made a step before.
+    """
+
+    def __init__(self, function: Function, args: tuple, module: nn.Module, optimizers: Sequence[th.optim.Optimizer] = ()):
+        device = next(module.parameters()).device
+        examples: list[Input] = []
+        map_inputs(examples.append, args)
+        self._arguments = [th.as_tensor(example).to(device, copy=True).contiguous() for example in examples]
+        self._floats = [example if isinstance(example, float) else None for example in examples]
+        self._names: list[str] = []
+
+        def flat_function(*tensors: th.Tensor) -> list[th.Tensor]:
+            remaining = iter(tensors)
+            results = function(*map_inputs(lambda _: next(remaining), args))
+            self._names = list(results)
+            return list(results.values())
+
+        try:
+            with _LOCK:
+                with _traceable(optimizers), _unchanged(state_tensors(module, optimizers)):
+                    graph, state = _record(flat_function, self._arguments)
+                inputs = self._inputs = [*self._arguments, *state]  # A CUDA graph does not keep its inputs alive
+                kernel = _compile(graph, inputs)
+            self._run = _capture(kernel, inputs) if device.type == "cuda" else lambda: kernel(*inputs)
+        except Exception as error:
+            first_line = str(error).strip().partition("\n")[0]
+            raise CompilationError(f"{type(error).__name__}: {first_line}") from error
+
+    def __call__(self, inputs: list[Input]) -> dict[str, th.Tensor]:
+        for index, (argument, value) in enumerate(zip(self._arguments, inputs, strict=True)):
+            if not isinstance(value, float):
+                argument.copy_(value, non_blocking=True)
+            elif value != self._floats[index]:
+                argument.fill_(value)
+                self._floats[index] = value
+        return dict(zip(self._names, self._run(), strict=True))
+
+
+def _power(base: float, exponent: th.Tensor) -> th.Tensor:
+    """
+    ``base ** exponent`` as an exponential, for Adam's bias correction, ``beta ** step``.
+
+    Inductor takes a power for cheap, and repeats it inside the loop over the weights. An exponential it computes once.
+    """
+    return (math.log(base) * exponent).exp() if base > 0 else NotImplemented
+
+
+def _record(function: Callable[..., list[th.Tensor]], arguments: list[th.Tensor]) -> tuple[th.fx.GraphModule, list[th.Tensor]]:
+    """The function's operations, and the other tensors that it uses, which become further inputs of the graph."""
+    from torch.fx.experimental.proxy_tensor import make_fx  # Slow to import
+
+    record = make_fx(function, {th.ops.aten.pow.Scalar: _power}, tracing_mode="fake", _allow_non_fake_inputs=True)
+    recorded = record(*arguments)
+    graph = th.fx.Graph()
+    copies = {node: graph.node_copy(node) for node in recorded.graph.find_nodes(op="placeholder")}
+    state: dict[int, tuple[th.fx.Node, th.Tensor]] = {}
+    for node in recorded.graph.find_nodes(op="get_attr"):
+        tensor = getattr(recorded, str(node.target))
+        if id(tensor) not in state:
+            state[id(tensor)] = graph.placeholder(f"state_{len(state)}"), tensor.detach()
+        copies[node] = state[id(tensor)][0]
+    for node in recorded.graph.nodes:
+        if node not in copies and "profiler" not in str(node.target):
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    for node in graph.nodes:
+        node.meta = {}
+    return th.fx.GraphModule(nn.Module(), graph), [tensor for _, tensor in state.values()]
+
+
+def _compile(graph: th.fx.GraphModule, inputs: list[th.Tensor]) -> Callable[..., Sequence[th.Tensor]]:
+    import torch._inductor  # Slow to import
+
+    key = repr((graph.code, [(x.shape, x.stride(), x.dtype, x.device) for x in inputs], th.get_num_threads()))
+    if key not in _KERNELS:
+        options = {
+            # On a CPU, calling the kernels from Python takes as long as running them
+            "cpp_wrapper": not any(x.is_cuda for x in inputs),
+            # Draw the same random numbers as the eager function
+            "fallback_random": True,
+            # Shapes are fixed, so checking them at each call is wasted
+            "size_asserts": False,
+            # The rows are too short to gain from it, and Inductor warns about each one
+            "online_softmax": False,
+        }
+        with th.no_grad():
+            # Unlike `torch._inductor.compile`, this uses the cache on disk
+            _KERNELS[key] = torch._inductor.standalone_compile(
+                graph, [*inputs], dynamic_shapes="from_example_inputs", options={"config_patches": options}
+            )
+    return _KERNELS[key]
+
+
+def _capture(kernel: Callable[..., Sequence[th.Tensor]], inputs: list[th.Tensor]) -> Callable[[], Sequence[th.Tensor]]:
+    device = inputs[0].device
+    with _LOCK, th.cuda.device(device), th.random.fork_rng([device]):
+        # The first call tunes kernels, which a capture forbids. It runs on copies, to leave the model alone.
+        kernel(*(x.clone() for x in inputs))
+        graph = th.cuda.CUDAGraph()
+        with th.cuda.graph(graph, capture_error_mode="thread_local"):
+            outputs = kernel(*inputs)
+
+    def replay() -> Sequence[th.Tensor]:
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+@contextlib.contextmanager
+def _unchanged(tensors: list[th.Tensor]) -> Iterator[None]:
+    """Recording uses fake data, but an operation on the model's tensors alone, such as counting a step, really runs."""
+    copies = [tensor.detach().clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, original in zip(tensors, copies, strict=True):
+            tensor.detach().copy_(original)
+
+
+@contextlib.contextmanager
+def _traceable(optimizers: Sequence[th.optim.Optimizer]) -> Iterator[None]:
+    """Make the optimizers do their arithmetic on tensors, as they do for ``torch.compile``."""
+    with contextlib.ExitStack() as stack:
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                if "capturable" not in group:
+                    raise TypeError(f"{type(optimizer).__name__} has no `capturable` mode")
+                stack.callback(_restore, group, dict(group))
+                group.update(capturable=True, fused=False, foreach=False)
+                for weight in group["params"]:
+                    stack.callback(setattr, weight, "grad", None)
+            for weight, state in optimizer.state.items():
+                state["step"] = state["step"].to(weight.device)
+        # Outside a compilation, the optimizers refuse `capturable` on a CPU
+        stack.callback(setattr, th.compiler, "_is_compiling_flag", th.compiler._is_compiling_flag)
+        th.compiler._is_compiling_flag = True
+        yield
+
+
+def _restore(mapping: dict[str, Any], original: dict[str, Any]) -> None:
+    mapping.clear()
+    mapping.update(original)

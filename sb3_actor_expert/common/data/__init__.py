@@ -1,0 +1,1 @@
+"""Transitions on their way into and out of the replay buffer."""

@@ -1,0 +1,210 @@
+import os
+import random
+import subprocess
+import sys
+
+import gymnasium as gym
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.torch_layers import FlattenExtractor
+
+from sb3_actor_expert import ActorExpert
+from sb3_actor_expert.common.compilation import CompilationError, graph
+from tests.helpers import IMAGE, Reach, SpacesEnv, small, weights
+
+# Compiling takes a while, so tests of one shape run in one worker, which compiles it once
+pytestmark = pytest.mark.xdist_group("compile")
+
+# Adam turns a gradient that is only rounding error into a full step, unless its epsilon is large
+STEADY = {"optimizer_kwargs": {"eps": 1e-3}}
+
+
+def make(algorithm=ActorExpert, policy_kwargs=None, **kwargs):
+    return small(algorithm, policy_kwargs=STEADY | (policy_kwargs or {}), uniform_steps=0, **kwargs)
+
+
+def assert_close(first, second):
+    th.testing.assert_close(weights(first), weights(second), atol=2e-4, rtol=1e-3)
+
+
+@pytest.fixture
+def uncompiled_graphs(monkeypatch):
+    """Records graphs as usual, but runs them without Inductor, which takes most of the time."""
+    monkeypatch.setattr(graph, "_compile", lambda recorded, inputs: recorded)
+
+
+def test_compiled_equals_eager():
+    kwargs = {"learning_rate": lambda remaining: 1e-2 * remaining, "qf_learning_rate": 3e-3}
+    compiled = make(compile=True, **kwargs).learn(25)
+    assert compiled._executor.compiled == {"apply_update", "explore"}
+    assert_close(compiled, make(compile=False, **kwargs).learn(25))
+
+
+def test_coefficients_and_new_models_share_the_compiled_code():
+    make(compile=True).learn(15)
+    n_kernels = len(graph._KERNELS)
+    kwargs = {"gamma": 0.5, "tau": 0.3, "ascent_step_size": 0.01, "policy_kwargs": {"min_std": 0.3}, "seed": 1}
+    compiled = make(compile=True, **kwargs).learn(15).learn(15)
+    assert len(graph._KERNELS) == n_kernels
+    assert_close(compiled, make(compile=False, **kwargs).learn(15).learn(15))
+
+
+def test_the_optimizers_show_the_current_rates():
+    model = make(compile=True).learn(15)
+    model.lr_schedule, model.qf_learning_rate = lambda _: 0.25, 0.5
+    model.train(1)
+    assert [network.optimizer.param_groups[0]["lr"] for network in (model.actor, model.critic)] == [0.25, 0.5]
+
+
+def test_files_cross_compile_modes(tmp_path):
+    models = {}
+    for first, second in [(True, False), (False, True)]:
+        make(compile=first).learn(15).save(tmp_path / "model")
+        models[first] = ActorExpert.load(tmp_path / "model", gym.make("Pendulum-v1"), device="cpu", compile=second).learn(15)
+    assert_close(models[True], models[False])
+    assert (
+        models[True].critic.optimizer.state_dict()["param_groups"]
+        == models[False].critic.optimizer.state_dict()["param_groups"]
+    )
+
+
+def test_every_algorithm_records_faithfully(algorithm, uncompiled_graphs):
+    def train(compile):
+        env = SpacesEnv(spaces.Dict(image=IMAGE, mode=spaces.Discrete(3), joints=spaces.Box(-1, 1, (2,))))
+        return make(algorithm, env=env, policy="MultiInputPolicy", compile=compile).learn(14)
+
+    assert_close(train(True), train(False))
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [{"n_steps": 3}, {"env": Reach(), "policy": "MultiInputPolicy", "replay_buffer_class": HerReplayBuffer}],
+    ids=["n-step", "HER"],
+)
+def test_other_buffers_record_faithfully(kwargs, uncompiled_graphs):
+    compiled, eager = (make(compile=compile, learning_starts=20, **kwargs).learn(30) for compile in (True, False))
+    assert "apply_update" in compiled._executor.compiled
+    assert_close(compiled, eager)
+
+
+def setting(name, value):
+    return lambda model: setattr(model, name, value)
+
+
+def edit_group(model):
+    model.actor.optimizer.param_groups[0]["eps"] = 1e3
+
+
+def reload_optimizer(model):
+    model.actor.optimizer.load_state_dict(make(seed=3).learn(12).actor.optimizer.state_dict())
+
+
+def replace_layer(model):
+    model.critic.activations[0] = th.nn.Tanh()
+
+
+CHANGES = {
+    "n_candidates": setting("n_candidates", 9),
+    "elite_fraction": setting("elite_fraction", 0.25),
+    "batch_size": setting("batch_size", 8),
+    "tau": setting("tau", 1),
+    "set_parameters": lambda model: model.set_parameters(make(seed=3).learn(12).get_parameters()),
+    "load_from_vector": lambda model: model.policy.load_from_vector(0.9 * model.policy.parameters_to_vector()),
+    "freezing": lambda model: model.actor.net[0].requires_grad_(False),
+    "optimizer group": edit_group,
+    "optimizer state": reload_optimizer,
+    "module attribute": lambda model: setattr(model.actor.net[1], "eps", 5.0),
+    "module": replace_layer,
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_in_the_middle_of_learn_takes_effect(name, uncompiled_graphs):
+    def train(compile, change=CHANGES[name]):
+        model = make(compile=compile, learning_rate=1e-2)
+
+        def callback(*_):
+            if model.num_timesteps == 14:
+                change(model)
+            return True
+
+        return model.learn(27, callback)
+
+    compiled, eager = train(True), train(False)
+    assert "apply_update" in compiled._executor.compiled
+    assert_close(compiled, eager)
+    with pytest.raises(AssertionError):
+        assert_close(eager, train(False, change=lambda model: None))
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "steps", "compiles"),
+    [({}, 9000, False), ({}, 11_000, True), ({"train_freq": 2}, 11_000, False), ({"gradient_steps": 3}, 4000, True)],
+)
+def test_auto_counts_the_planned_updates(kwargs, steps, compiles, uncompiled_graphs, capsys):
+    model = make(verbose=1, **kwargs)
+    model.learn(steps, callback=lambda *_: model.num_timesteps < 16)
+    assert bool(model._executor.compiled) == compiles
+    assert capsys.readouterr().out.count("Compiling") == compiles
+
+
+def test_auto_counts_the_updates_done(uncompiled_graphs):
+    model = make().learn(12)
+    model._n_updates = 10_000
+    assert model.learn(12)._executor.compiled
+
+
+class Branching(FlattenExtractor):
+    def forward(self, obs):
+        return obs if obs.sum() > 0 else -obs
+
+
+class ThroughNumPy(FlattenExtractor):
+    def forward(self, obs):
+        return th.as_tensor(obs.numpy() * 2)
+
+
+class Counting(FlattenExtractor):
+    calls = 0
+
+    def forward(self, obs):
+        self.calls += 1
+        return obs * min(self.calls / 20, 1)
+
+
+class Jittering(FlattenExtractor):
+    def forward(self, obs):
+        return obs + random.random()
+
+
+@pytest.mark.parametrize(
+    "policy_kwargs",
+    [
+        *({"features_extractor_class": extractor} for extractor in (Branching, ThroughNumPy, Counting, Jittering)),
+        {"optimizer_class": th.optim.SGD, "optimizer_kwargs": {"momentum": 0.9}},
+    ],
+    ids=lambda kwargs: next(iter(kwargs.values())).__name__,
+)
+def test_what_cannot_compile_trains_eagerly_or_raises(policy_kwargs, monkeypatch):
+    monkeypatch.setattr("sb3_actor_expert.common.algorithm.execution.AUTO_COMPILE_UPDATES", 0)
+    with pytest.warns(UserWarning, match="eagerly") as caught:
+        model = make(policy_kwargs=policy_kwargs).learn(15)
+    assert len(caught) == 1
+    assert_close(model, make(policy_kwargs=policy_kwargs, compile=False).learn(15))
+    with pytest.raises(CompilationError):
+        make(policy_kwargs=policy_kwargs, compile=True).learn(15)
+
+
+def test_auto_works_without_a_compiler(tmp_path):
+    script = """
+from sb3_actor_expert import NAF
+model = NAF("MlpPolicy", "Pendulum-v1", learning_starts=5, device="cpu")
+model.learn(1e6, callback=lambda *_: model.num_timesteps <= 20)
+assert model._n_updates == 15
+"""
+    env = os.environ | {"CXX": str(tmp_path / "missing"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    result = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, check=True)
+    assert result.stderr.count("Training eagerly") == 1
+    assert "C++ compiler" in result.stderr

@@ -1,0 +1,123 @@
+"""Files of every release open whole, whatever the defaults have become."""
+
+import inspect
+import io
+import json
+
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from torch import nn
+
+from sb3_actor_expert import ActorExpert
+from sb3_actor_expert.actor_expert import Actor, ActorExpertPolicy
+from sb3_actor_expert.common.networks import HiddenLayerExtractor
+from tests.fixtures import golden
+from tests.fixtures.write import FOLDER, MODELS, N_UPDATES
+from tests.helpers import ALGORITHMS, PRESETS, SpacesEnv, assert_same_weights, small
+
+FILES = [
+    pytest.param(folder, name, id=f"{folder.name}/{name}") for folder in sorted(FOLDER.glob("format_*")) for name in MODELS
+]
+#: For each default that is no number or flag, another value
+OTHER_DEFAULTS = {"net_arch": [5], "activation_fn": nn.Tanh, "optimizer_class": th.optim.RMSprop}
+
+
+def algorithm_of(name):
+    return next((cls for cls in ALGORITHMS if cls.name == name), ActorExpert)
+
+
+def expectation(folder, name):
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    obs = expected["obs"]
+    obs = {key: np.array(part) for key, part in obs.items()} if isinstance(obs, dict) else np.array(obs)
+    return obs, expected["actions"], expected["values"]
+
+
+def change_every_default(monkeypatch, algorithm):
+    """As a later release might. None stays, unless it stands for the widths."""
+
+    def other(name, value):
+        if isinstance(value, bool):
+            return not value
+        return value * 2 + 1 if isinstance(value, int | float) else OTHER_DEFAULTS.get(name, value)
+
+    for cls in (*algorithm.__mro__, *algorithm.policy_aliases["MlpPolicy"].__mro__):
+        if cls.__module__.startswith("sb3_actor_expert") and "__init__" in vars(cls):
+            constructor = inspect.unwrap(cls.__init__)
+            defaults = {name: p for name, p in inspect.signature(constructor).parameters.items() if p.default is not p.empty}
+            changed = {name: other(name, p.default) for name, p in defaults.items()}
+            keywords = {name: changed.pop(name) for name, p in defaults.items() if p.kind == p.KEYWORD_ONLY}
+            monkeypatch.setattr(constructor, "__defaults__", tuple(changed.values()))
+            monkeypatch.setattr(constructor, "__kwdefaults__", keywords)
+    monkeypatch.setattr("sb3_actor_expert.common.base.DEFAULT_RATE", 0.5)
+
+
+@pytest.mark.parametrize(("folder", "name"), FILES)
+def test_released_files_open_whole(folder, name):
+    obs, actions, values = expectation(folder, name)
+    model = algorithm_of(name).load(folder / f"{name}.zip", device="cpu")
+    alone = [(type(model.policy), folder / f"{name}.pt"), (Actor, folder / f"{name}.actor.pt")]
+    for loaded in (model, *(cls.load(path, device="cpu") for cls, path in alone if path.exists())):
+        np.testing.assert_allclose(loaded.predict(obs, deterministic=True)[0], actions, atol=1e-4)
+    np.testing.assert_allclose(model.q_values(obs, actions), values, atol=1e-4, rtol=1e-4)
+
+    model.set_env(SpacesEnv(model.observation_space, model.action_space))
+    if name in [cls.name for cls in ALGORITHMS]:
+        model.load_replay_buffer(folder / "buffer.pkl")
+        assert model.replay_buffer.size() == 30
+    model.learn(5, reset_num_timesteps=False)
+    for network in model.policy.trained_networks().values():
+        assert {int(state["step"]) for state in network.optimizer.state.values()} == (
+            {N_UPDATES + 5} if name != "cnn" else set()
+        )
+
+
+@pytest.mark.parametrize(("folder", "name"), FILES)
+def test_files_do_not_notice_new_defaults(folder, name, monkeypatch):
+    def load_and_train():
+        model = algorithm_of(name).load(folder / f"{name}.zip", device="cpu")
+        model.set_env(SpacesEnv(model.observation_space, model.action_space))
+        model.set_random_seed(1)
+        return model.learn(3, reset_num_timesteps=False)
+
+    before = load_and_train()
+    change_every_default(monkeypatch, algorithm_of(name))
+    assert_same_weights(load_and_train(), before)
+
+
+def test_a_new_file_does_not_notice_new_defaults(algorithm, monkeypatch):
+    model, file = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=1), io.BytesIO()
+    model.save(file)
+    change_every_default(monkeypatch, algorithm)
+    loaded = algorithm.load(file, policy_kwargs={})
+    assert loaded.policy._get_constructor_parameters() == model.policy._get_constructor_parameters()
+    assert loaded.lr_schedule(1) == model.lr_schedule(1)
+
+
+class FixedPolicy(ActorExpertPolicy):
+    """The way that SB3's guide customizes a policy."""
+
+    def __init__(self, observation_space, action_space, lr_schedule):
+        super().__init__(observation_space, action_space, lr_schedule, net_arch=[7], n_bins=None)
+
+
+def test_a_subclass_that_fixes_arguments_keeps_the_other_defaults(monkeypatch):
+    file = io.BytesIO()
+    ActorExpert(FixedPolicy, "Pendulum-v1", buffer_size=1).save(file)
+    change_every_default(monkeypatch, ActorExpert)
+    policy = ActorExpert.load(file).policy
+    assert (policy.net_arch, policy.n_bins, policy.min_std) == ([7], None, 0.1)
+
+
+def test_the_default_extractor_is_saved(monkeypatch):
+    file = io.BytesIO()
+    small().save(file)
+    monkeypatch.setattr(ActorExpertPolicy, "default_features_extractor", HiddenLayerExtractor)
+    assert type(ActorExpert.load(file).critic.features_extractor) is FlattenExtractor
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_posters_algorithms_train_as_released(preset):
+    th.testing.assert_close(golden.trained_weights(preset), th.load(golden.PATH)[preset], atol=1e-4, rtol=1e-3)

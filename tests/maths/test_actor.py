@@ -1,0 +1,133 @@
+"""The Actor's maths, against independent answers."""
+
+import pytest
+import torch as th
+from torch import distributions, nn
+
+from sb3_actor_expert.actor_expert.mixture import GaussianMixture
+from sb3_actor_expert.common.actions.search import ascend, count_elites, select_elites
+from sb3_actor_expert.common.data.batch import sample_batch
+from sb3_actor_expert.envs import MovingPeaksBandit
+from tests.helpers import SpacesEnv, small
+
+
+def project(actions):
+    return actions.clamp(-1, 1)
+
+
+@pytest.mark.parametrize("n_components", [1, 3])
+def test_mixture_density_matches_torch(n_components):
+    log_weights, means = th.randn(5, n_components).log_softmax(1), th.randn(5, n_components, 4)
+    stds, actions = th.rand(5, n_components, 4) + 0.1, th.randn(7, 5, 4)
+    components = distributions.Independent(distributions.Normal(means, stds), 1)
+    reference = distributions.MixtureSameFamily(distributions.Categorical(logits=log_weights), components)
+    th.testing.assert_close(GaussianMixture(log_weights, means, stds).log_prob(actions), reference.log_prob(actions))
+
+
+def test_mixture_samples_follow_each_states_weights():
+    weights = th.tensor([[0.2, 0.5, 0.3], [0.7, 0.0, 0.3]])
+    means, stds = th.tensor([-0.6, 0.0, 0.6]), th.tensor([0.02, 0.04, 0.06])
+    samples = GaussianMixture(weights.log(), means.expand(2, 3)[..., None], stds.expand(2, 3)[..., None]).sample(20_000)
+    nearest = (samples - means).abs().argmin(dim=2)
+    th.testing.assert_close(nn.functional.one_hot(nearest).float().mean(dim=0), weights, atol=0.015, rtol=0)
+    th.testing.assert_close(th.stack([samples[nearest == k].std() for k in range(3)]), stds, atol=0, rtol=0.05)
+
+
+def test_max_action_is_the_heaviest_mean():
+    actor = small(policy_kwargs={"n_components": 3, "average_actor": False}).actor
+    nn.init.normal_(actor.net[-1].weight)
+    obs = th.randn(50, 3)
+    mixture = actor.distribution(obs)
+    heaviest = mixture.log_weights.argmax(dim=1)
+    assert len(heaviest.unique()) > 1
+    th.testing.assert_close(actor.max_action(obs), mixture.means[range(50), heaviest])
+
+
+@pytest.mark.parametrize(
+    ("n", "fraction", "expected"), [(30, 0.2, 6), (10, 0.6, 6), (25, 0.28, 7), (7, 0.3, 3), (4, 1e-12, 1)]
+)
+def test_number_of_elites(n, fraction, expected):
+    assert count_elites(n, fraction) == expected
+
+
+def test_elites_match_a_sort():
+    values, candidates = th.randn(9, 6), th.randn(9, 6, 2)
+    _, elites = select_elites(values, candidates, 3)
+    for state in range(6):
+        ranked = sorted(zip(values[:, state].tolist(), candidates[:, state].tolist(), strict=True), reverse=True)
+        assert elites[:, state].tolist() == [action for _, action in ranked[:3]]
+
+
+def test_ascent_follows_the_gradient_inside_the_box():
+    peak, start = th.tensor([0.5, 3.0]), th.zeros(1, 1, 2)
+
+    def q(actions):
+        return -(actions - peak).square().sum(dim=2)
+
+    # Each plain step closes 20% of the distance
+    th.testing.assert_close(ascend(q, start, project, 3, 0.1, normalize=False)[0, 0], th.tensor([0.5 * (1 - 0.8**3), 1.0]))
+    th.testing.assert_close(ascend(q, start, project, 1, 0.1, normalize=True)[0, 0], 0.1 * 2**0.5 * peak / peak.norm())
+
+
+def test_decay_shrinks_only_the_directions_that_q_ignores():
+    moved = ascend(lambda actions: actions[..., 0], th.full((1, 1, 2), 0.5), project, 1, 0.1, normalize=False, decay=2)
+    th.testing.assert_close(moved[0, 0], th.tensor([0.6, 0.4]))
+
+
+def test_algorithm_3_ranks_after_climbing():
+    """The candidate that starts lower ends higher."""
+    model = small(n_candidates=2, n_uniform_candidates=0, ascent_steps=40, ascent_step_size=0.05, normalize_ascent=False)
+
+    def q(a):
+        return th.where(a < 0, 1 - (a + 0.5) ** 2, 2 - 8 * (a - 0.6) ** 2)[..., 0]
+
+    class Fixed:
+        def sample(self, n):
+            return th.tensor([-0.4, 0.1]).view(2, 1, 1)
+
+    elites, _ = model.make_update().find_elites(q, Fixed(), model.policy.actions)
+    assert elites.item() == pytest.approx(0.6, abs=0.01)
+
+
+def with_known_q(env, q_function, policy_kwargs=None, **kwargs):
+    """A model whose real update ranks by ``q_function``, in the states of 500 steps."""
+    policy_kwargs = {"net_arch": {"pi": [32, 32], "qf": []}, "normalize_observations": False} | (policy_kwargs or {})
+    sizes = {"batch_size": 48, "actor_batch_size": 48, "learning_starts": 500}
+    model = small(env=env, policy_kwargs=policy_kwargs, learning_rate=3e-3, **sizes, **kwargs).learn(500)
+    model.critic.q_function = q_function
+    return model
+
+
+@pytest.mark.parametrize("kwargs", [{"ascent_steps": 0, "n_candidates": 16, "elite_fraction": 0.2}, {}])
+def test_conditional_cem_finds_a_state_dependent_argmax(kwargs):
+    model = with_known_q(SpacesEnv(), lambda s: lambda a: -(a - 0.7 * th.sin(3 * s)).square().sum(dim=2), **kwargs)
+    model.train(500)
+    obs = th.linspace(-1, 1, 50).unsqueeze(1)
+    assert (model.actor.max_action(obs) - 0.7 * th.sin(3 * obs)).abs().mean() < 0.05
+
+
+@pytest.mark.parametrize(("n_components", "moves"), [(4, True), (1, False)])
+def test_the_mixture_leaves_a_wide_peak_for_a_higher_narrow_one(n_components, moves):
+    env = MovingPeaksBandit()
+    heights, widths = th.tensor(env.heights).float(), th.tensor(env.widths).float()
+
+    def q_function(obs):
+        positions = th.tensor(env.positions(obs.numpy())).float()
+        return lambda a: (heights * (-0.5 * (a.unsqueeze(2) - positions).square().mean(dim=3) / widths**2).exp()).amax(dim=2)
+
+    model = with_known_q(env, q_function, {"n_components": n_components})
+    for heights[0], n_updates in [(0, 200), (1, 600)]:
+        model.train(n_updates)
+    obs = sample_batch(model.replay_buffer, 200, None).observations
+    assert (q_function(obs)(model.actor.max_action(obs)[None]).mean() > 0.9) == moves
+
+
+@pytest.mark.parametrize(("learning_rate", "expected"), [(None, 3e-4), (1.2e-3, 1.2e-3)])
+def test_only_the_default_rate_decays(learning_rate, expected):
+    model = small(learning_rate=learning_rate, compile=False).learn(12)
+    assert model.critic.optimizer.param_groups[0]["lr"] == 1.2e-3
+    model._n_updates = 320_000
+    model.train(1)
+    assert [optimizer.param_groups[0]["lr"] for optimizer in (model.actor.optimizer, model.critic.optimizer)] == pytest.approx(
+        [expected] * 2
+    )

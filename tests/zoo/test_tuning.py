@@ -1,0 +1,93 @@
+import functools
+import operator
+from pathlib import Path
+
+import optuna
+import pytest
+import rl_zoo3
+from optuna.trial import TrialState
+
+from sb3_actor_expert import ActorExpert
+from sb3_actor_expert.common.compilation import graph
+from sb3_actor_expert.zoo.registry import ALGORITHMS
+from tests.zoo.helpers import TINY, in_process
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+TUNE = f"train {TINY} -optimize --no-optim-plots --eval-episodes 1 --study-name mine --seed 0"
+SHORT = "learning_starts:30 buffer_size:500"
+
+
+def trials():
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend("logs/actor_expert/optuna.log"))
+    return optuna.load_study(study_name="mine", storage=storage).trials
+
+
+@pytest.fixture
+def constructed(monkeypatch):
+    """The arguments of every ActorExpert that the zoo builds, with its VecNormalize's discount."""
+    calls, construct = [], ActorExpert.__init__
+
+    @functools.wraps(construct)
+    def spy(self, env, seed, verbose, tensorboard_log, **kwargs):
+        rate = kwargs["learning_rate"]
+        calls.append(kwargs | {"learning_rate": rate(1) if callable(rate) else rate, "env": getattr(env, "gamma", None)})
+        construct(self, env=env, seed=seed, **kwargs)
+
+    monkeypatch.setattr(ActorExpert, "__init__", spy)
+    return calls
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_every_sampled_point_reaches_the_model(algo):
+    algorithm, space = ALGORITHMS[algo]
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    for _ in range(25):
+        trial = study.ask()
+        kwargs = space.sample(trial, 1, 1, {"using_her_replay_buffer": False})
+        model = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=1, **kwargs)
+        assert model.gamma == 1 - trial.params["one_minus_gamma"]
+        assert model.policy.net_arch == {"small": [64, 64], "medium": [128, 128]}[trial.params["size"]]
+        for name in trial.params.keys() - {"one_minus_gamma", "size", "elites"}:
+            assert operator.attrgetter(name.replace("policy_kwargs", "policy"))(model) == trial.params[name]
+
+
+@pytest.mark.parametrize("her", [False, True])
+def test_a_trial_replays_exactly(her, constructed):
+    entry = 'default:\n  n_timesteps: 40\n  normalize: true\n  policy_kwargs: "dict(activation_fn=nn.Tanh)"\n'
+    her_lines = "  replay_buffer_class: HerReplayBuffer\n  replay_buffer_kwargs: dict(copy_info_dict=True)\n"
+    Path("mine.yml").write_text(entry + ("  policy: MultiInputPolicy\n" + her_lines if her else "  policy: MlpPolicy\n"))
+    flags = f"--env {'Reach-v0' if her else 'Pendulum-v1'} -conf mine.yml -params {SHORT} tau:0.25"
+    in_process(f"{TUNE} --n-trials 2 {flags}")
+    for number in (0, 1):
+        in_process(f"train {TINY} --study-name mine --trial-id {number} {flags}")
+    assert constructed[2:] == constructed[:2]
+    first, second = constructed[:2]
+    assert first["gamma"] == first["env"] != second["gamma"]
+    assert (first["tau"], first["policy_kwargs"]["activation_fn"].__name__) == (0.25, "Tanh")
+    if her:
+        assert set(first["replay_buffer_kwargs"]) == {"copy_info_dict", "n_sampled_goal", "goal_selection_strategy"}
+    assert len(list(Path("logs/actor_expert").glob("report_*.csv"))) == 1
+    with pytest.raises(SystemExit, match="no trial 2"):
+        in_process(f"train {TINY} --study-name mine --trial-id 2 {flags}")
+
+
+def test_a_diverged_trial_is_pruned(monkeypatch):
+    rates, construct = iter([1e30, 1e-3]), ActorExpert.__init__
+    monkeypatch.setattr(
+        ActorExpert, "__init__", lambda self, **kwargs: construct(self, **kwargs | {"qf_learning_rate": next(rates)})
+    )
+    in_process(f"{TUNE} --n-trials 2 -params {SHORT}")
+    assert rl_zoo3.ALGOS["actor_expert"] is ActorExpert
+    assert [trial.state for trial in trials()] == [TrialState.PRUNED, TrialState.COMPLETE]
+
+
+@pytest.mark.xdist_group("compile")
+def test_trials_in_threads_share_compiled_code(monkeypatch):
+    """Twelve trials are more than ``torch.compile`` would recompile for."""
+    monkeypatch.setattr(graph, "_KERNELS", {})
+    shapes = "batch_size:16 n_candidates:4 elite_fraction:0.5 ascent_steps:1"
+    shapes += " 'policy_kwargs:dict(net_arch=[16,16],n_components=2,optimizer_kwargs=dict(eps=1e-3))'"
+    in_process(f"{TUNE} --n-trials 12 --n-jobs 2 --pruner none -params {SHORT} compile:True {shapes}")
+    assert [trial.state for trial in trials()] == [TrialState.COMPLETE] * 12
+    assert len(graph._KERNELS) == 2  # The update, and acting
