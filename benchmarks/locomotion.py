@@ -5,11 +5,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from benchmarks import speed
-from benchmarks.report import summarize, write_figure, write_table
-from benchmarks.suites import ABLATION_STEPS, EQUAL_SECONDS, LOCOMOTION
+from benchmarks import store
+from benchmarks.report import write_figure, write_table
+from benchmarks.suites import LOCOMOTION
 
 STEPS = 100_000
+PEERS = ("SB3 SAC", "SBX SAC")
 #: Means over 10 seeds on the v4 tasks, from the per-seed files of https://github.com/dojeon-ai/SimbaV2
 PUBLISHED = pd.DataFrame(
     {
@@ -56,43 +57,23 @@ def seconds_to_reach(target: float, runs: pd.DataFrame) -> float:
     return min(seconds[returns >= target], default=np.inf)
 
 
-def report_times(name: str, ours: pd.DataFrame, sac: pd.DataFrame, targets: pd.Series) -> None:
-    """Our time to each task's target, beside the time that the two SACs take for all their steps."""
-    rates = pd.read_json(speed.RESULTS / "locomotion.json").set_index(["agent", "env"])["steps_per_second"]
+def report_times(ours: pd.DataFrame) -> None:
+    """Our time to published SAC's return, beside the time of that many steps at each SAC's rate on the same CPU."""
+    speeds = pd.DataFrame(store.read("speed_locomotion"))
+    rates = speeds.set_index(["agent", "env"])["steps_per_second"]
     rows, gains = [], []
-    for task, sac_runs in sac.groupby("env", sort=False):
-        seconds = seconds_to_reach(targets[task], ours[ours["env"] == task])
-        peers = np.array([sac_runs["seconds"].str[-1].mean(), STEPS / rates["SBX SAC", task]])
+    for task, runs in ours[ours["cpu"].isin(speeds["cpu"])].groupby("env", sort=False):
+        target = PUBLISHED.loc[task, "SAC"]
+        seconds, peers = seconds_to_reach(target, runs), np.array([STEPS / rates[peer, task] for peer in PEERS])
         if seconds < np.inf:
             gains.append(peers / seconds)
             cells = [f"{seconds:.0f}", *(f"{peer:.0f} ({peer / seconds:.1f}x)" for peer in peers)]
         else:
             cells = ["not reached", *(f"{peer:.0f}" for peer in peers)]
-        rows.append([task, f"{targets[task]:.0f}", *cells])
-    rows.append([f"geometric mean of the {len(gains)} reached", "", "", *(f"{gain:.1f}x" for gain in stats.gmean(gains))])
-    write_table(name, pd.DataFrame(rows, columns=["task", "return", "Actor-Expert", "SB3 SAC", "SBX SAC, estimated"]))
-
-
-def by_task(results: pd.DataFrame) -> pd.DataFrame:
-    table = results.pivot_table("final", "label", "env", aggfunc=summarize, sort=False)
-    return table.rename_axis("agent").reset_index()
-
-
-def report_equal_time(ours: pd.DataFrame, sac: pd.DataFrame, peers: pd.DataFrame) -> None:
-    """The longer runs were evaluated by steps, so ours counts its last evaluation in time, and SAC's its first one after."""
-
-    def at_limit(results: pd.DataFrame, offset: int) -> pd.DataFrame:
-        finals = [run.returns[np.searchsorted(run.seconds, EQUAL_SECONDS) + offset] for run in results.itertuples()]
-        return results.assign(final=finals)
-
-    write_table("locomotion_equal_time", by_task(pd.concat([at_limit(ours, -1), at_limit(sac, 0), peers])))
-
-
-def report_ablation(ours: pd.DataFrame, ablations: pd.DataFrame) -> None:
-    """The defaults' row is read from their longer runs, which start in the same way."""
-    ours = ours[ours["env"].isin(ABLATION_STEPS)]
-    finals = [run.returns[len(run.returns) * ABLATION_STEPS[run.env] // run.steps - 1] for run in ours.itertuples()]
-    write_table("ablation", by_task(pd.concat([ours.assign(label="defaults", final=finals), ablations])))
+        rows.append([task, target, *cells])
+    if gains:
+        rows.append([f"geometric mean of the {len(gains)} reached", "", "", *(f"{gain:.1f}x" for gain in stats.gmean(gains))])
+    write_table("locomotion_times", pd.DataFrame(rows, columns=["task", "return", "Actor-Expert", *PEERS]))
 
 
 def draw_runs(agents: dict[str, pd.DataFrame]) -> None:
@@ -115,7 +96,5 @@ def draw_runs(agents: dict[str, pd.DataFrame]) -> None:
 def report(ours: pd.DataFrame, sac: pd.DataFrame) -> None:
     agents = {name: results for name, results in {"Actor-Expert": ours, "SB3 SAC": sac}.items() if len(results)}
     report_scores(agents)
-    if len(sac):
-        report_times("locomotion_times", ours, sac, sac.groupby("env")["final"].mean())
-        report_times("locomotion_times_published", ours, sac, PUBLISHED["SAC"])
+    report_times(ours)
     draw_runs(agents)

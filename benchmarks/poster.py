@@ -1,4 +1,4 @@
-"""Reruns the poster's experiments, then draws their figures and writes their tables."""
+"""Reruns the poster's experiments, then draws their figures and writes their tables, which name each result's commit."""
 
 import argparse
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks.report import draw_curves, summarize, write_figure, write_table
+from benchmarks.report import distinct, draw_curves, summarize, write_figure, write_table
 from benchmarks.runner import Run, load, run_missing
 
 # Label, which is also the preset's name -> zoo name
@@ -31,8 +31,8 @@ def bandit_runs(label: str, exploration: str, rate: float, seeds: range) -> list
     rates = {"qf_learning_rate": rate, "learning_rate": rate / 10} if algo == "actor_expert" else {"learning_rate": rate}
     return [
         Run(
-            f"poster/bandit_{exploration}",
-            f"{label}_{rate:g}",
+            "poster",
+            f"{label}_{exploration}_{rate:g}",
             algo,
             "BimodalBandit-v0",
             seed,
@@ -48,7 +48,9 @@ def bandit_runs(label: str, exploration: str, rate: float, seeds: range) -> list
 
 def best_rate(label: str, exploration: str) -> float:
     """The rate with the best mean final reward in the sweep, whose seeds are not the reported ones."""
-    return max(RATES, key=lambda rate: load(bandit_runs(label, exploration, rate, SWEEP_SEEDS))["final"].mean())
+    return max(
+        RATES, key=lambda rate: load(bandit_runs(label, exploration, rate, SWEEP_SEEDS), outdated_too=True)["final"].mean()
+    )
 
 
 def domain_runs(label: str, full: bool) -> Iterator[Run]:
@@ -56,7 +58,7 @@ def domain_runs(label: str, full: bool) -> Iterator[Run]:
         steps, n_seeds = (15_000, 5) if env == "Pendulum-v1" else (1_000_000 if full else 50_000, 3)
         for seed in range(10 if full else n_seeds):
             conf = f"hyperparams/poster/{label}.yml"
-            yield Run("poster/domains", label, METHODS[label], env, seed, steps, conf, n_eval_episodes=5)
+            yield Run("poster", label, METHODS[label], env, seed, steps, conf, n_eval_episodes=5)
 
 
 def report_bandit() -> None:
@@ -65,7 +67,7 @@ def report_bandit() -> None:
         frames = []
         for label, name in NAMES.items():
             rate = best_rate(label, exploration)
-            frames.append(load(bandit_runs(label, exploration, rate, BANDIT_SEEDS)).assign(name=name))
+            frames.append(load(bandit_runs(label, exploration, rate, BANDIT_SEEDS), outdated_too=True).assign(name=name))
             final = frames[-1]["final"]
             counts = {
                 "high peak": (final > 1.2).sum(),
@@ -80,6 +82,7 @@ def report_bandit() -> None:
                     "final reward": f"{final.mean():.2f} ± {final.sem():.2f}",
                 }
                 | counts
+                | {"commit": distinct(frames[-1]["commit"])}
             )
         draw_curves(ax, pd.concat(frames), list(NAMES.values()), legend=exploration == "poster")
         ax.set(title=f"{exploration} exploration", ylabel="reward of the greedy action")
@@ -88,12 +91,13 @@ def report_bandit() -> None:
 
 
 def report_domains(full: bool) -> None:
-    results = pd.concat(load(domain_runs(label, full)).assign(name=name) for label, name in NAMES.items())
+    results = pd.concat(load(domain_runs(label, full), outdated_too=True).assign(name=name) for label, name in NAMES.items())
     figure, suffix = Figure(figsize=(9, 6), layout="constrained"), "_full" if full else ""
     for index, (env, runs) in enumerate(results.groupby("env", sort=False)):
         ax = figure.add_subplot(2, 2, index + 1, title=env)
         draw_curves(ax, runs, list(NAMES.values()), legend=index == 0)
     table = results.pivot_table("final", "name", "env", aggfunc=lambda ends: f"{summarize(ends)}, n={len(ends)}", sort=False)
+    table["commit"] = results.groupby("name")["commit"].agg(distinct)
     write_table(f"poster_domains{suffix}", table.rename_axis("method").reset_index())
     write_figure(f"poster_domains{suffix}", figure)
 

@@ -17,6 +17,10 @@ def summarize(values: pd.Series) -> str:
     return f"{values.mean():.{digits}f}{spread}"
 
 
+def distinct(values: pd.Series) -> str:
+    return ", ".join(values.unique())
+
+
 def write_table(name: str, table: pd.DataFrame) -> None:
     rows = [list(table.columns), ["---"] * len(table.columns), *table.fillna("not run").to_numpy().tolist()]
     text = "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
@@ -28,7 +32,7 @@ def write_table(name: str, table: pd.DataFrame) -> None:
 def draw_curves(ax: Axes, results: pd.DataFrame, names: list[str], legend: bool) -> None:
     """Mean return against steps for each ``name``, with a band of one standard error over the seeds."""
     points = results.assign(
-        step=[[run.steps * (i + 1) / run.n_evaluations for i in range(run.n_evaluations)] for run in results.itertuples()]
+        step=[[run.steps * (i + 1) / len(run.returns) for i in range(len(run.returns))] for run in results.itertuples()]
     )
     points = points.explode(["step", "returns"]).astype({"step": float, "returns": float}).reset_index()
     seaborn.lineplot(points, x="step", y="returns", hue="name", hue_order=names, errorbar="se", legend=False, ax=ax)

@@ -1,17 +1,16 @@
-"""Measures what the defaults learn. Name the suites to run; the tables show every finished run."""
+"""Measures what the defaults learn. Name the suites to run; the tables show every result whose arguments are current."""
 
 import argparse
-import functools
 
 import pandas as pd
 
-from benchmarks import locomotion, long_runs
-from benchmarks.report import summarize, write_table
+from benchmarks import locomotion
+from benchmarks.report import distinct, summarize, write_table
 from benchmarks.runner import load, run_missing
 from benchmarks.suites import suites
 
 #: The suites whose time and memory are reported
-TIMED = ("locomotion", "sac", "long")
+TIMED = ("locomotion", "sac")
 
 
 def report(name: str, results: pd.DataFrame) -> None:
@@ -19,7 +18,7 @@ def report(name: str, results: pd.DataFrame) -> None:
     columns = {"seeds": "count", "return: mean (lowest to highest)": summarize}
     if name == "bandit":
         columns["seeds above 1.4"] = lambda final: (final > 1.4).sum()
-    write_table(f"returns_{name}", groups["final"].agg(**columns).reset_index())
+    write_table(f"returns_{name}", groups["final"].agg(**columns).assign(commit=groups["commit"].agg(distinct)).reset_index())
 
 
 def main() -> None:
@@ -41,16 +40,8 @@ def main() -> None:
         ours, sac = results["locomotion"], results.pop("sac")
         results["locomotion"] = pd.concat([ours, sac])
         locomotion.report(ours, sac)
-        for name, own_report in {
-            "long": long_runs.report,
-            "ablation": functools.partial(locomotion.report_ablation, ours),
-            "equal_time": functools.partial(locomotion.report_equal_time, ours, sac),
-        }.items():
-            if len(finished := results.pop(name)):
-                own_report(finished)
     for name, finished in results.items():
-        if len(finished):
-            report(name if args.device == "cpu" else f"{name}_{args.device}", finished)
+        report(name if args.device == "cpu" else f"{name}_{args.device}", finished)
 
 
 if __name__ == "__main__":

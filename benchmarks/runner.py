@@ -1,20 +1,21 @@
 """
-Runs learning benchmarks through the zoo, one small result file a run.
+Runs learning benchmarks through the zoo.
 
-A finished run is never repeated, and a run in progress is locked. So a benchmark resumes where it stopped,
-and starting the same command twice uses two cores.
+A run is repeated only if its arguments now resolve differently, and a run in progress is locked.
+So a benchmark resumes where it stopped, and starting the same command twice uses two cores.
 """
 
 import argparse
 import contextlib
+import copy
+import functools
 import io
 import json
 import os
 import resource
 import tempfile
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import filelock
@@ -24,21 +25,20 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
 
+from benchmarks import store, tasks  # noqa: F401 (importing registers the tasks)
+from benchmarks.arguments import as_json, resolved_arguments
 from benchmarks.isolation import empty_compile_cache, in_new_process
 from sb3_actor_expert.zoo import register
+from sb3_actor_expert.zoo.config import ZOO_KEYS
 
-ROOT = Path(__file__).parent.parent
-RESULTS = ROOT / "benchmarks" / "results"
 EVALUATION_SEED = 10_000
+#: A suite holds one row for each combination of these
+IDENTITY = ("label", "env", "seed", "steps", "device")
 
 
 @dataclass(frozen=True)
 class Run:
-    """
-    One training run. ``conf`` (relative to the repository) and ``params`` are the zoo's ``-conf`` and ``-params``.
-
-    With a ``time_limit`` in seconds, it ends with an evaluation when that much time has gone into training.
-    """
+    """One training run. ``conf`` (relative to the repository) and ``params`` are the zoo's ``-conf`` and ``-params``."""
 
     suite: str
     label: str
@@ -51,11 +51,10 @@ class Run:
     n_evaluations: int = 10
     n_eval_episodes: int = 10
     device: str = "cpu"
-    time_limit: int | None = None
 
     @property
-    def path(self) -> Path:
-        return RESULTS / self.suite / f"{self.env}_{self.steps}" / f"{self.label}_{self.seed}.json"
+    def identity(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, key) for key in IDENTITY)
 
 
 def cpu_seconds() -> float:
@@ -66,16 +65,12 @@ def cpu_seconds() -> float:
 class Curve(EvalCallback):
     """Evaluates on the same episodes each time, and notes the training time and the peak memory so far."""
 
-    def __init__(self, *args: Any, time_limit: int | None, **kwargs: Any):
+    def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, verbose=0, **kwargs)
-        self.time_limit = time_limit
         self.points: dict[str, list[float]] = {"returns": [], "seconds": [], "megabytes": []}
         self._start = cpu_seconds()
 
     def _on_step(self) -> bool:
-        out_of_time = self.time_limit is not None and cpu_seconds() - self._start >= self.time_limit
-        if out_of_time:
-            self.eval_freq = self.n_calls
         if self.n_calls % self.eval_freq == 0:
             paused = cpu_seconds()
             self.eval_env.seed(EVALUATION_SEED)
@@ -84,10 +79,12 @@ class Curve(EvalCallback):
             self.points["seconds"].append(round(paused - self._start, 1))
             self.points["megabytes"].append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
             self._start += cpu_seconds() - paused
-        return not out_of_time
+        return True
 
 
-def train(run: Run) -> tuple[BaseAlgorithm, dict[str, Any]]:
+@contextlib.contextmanager
+def _set_up(run: Run) -> Iterator[tuple[Any, BaseAlgorithm, dict[str, Any]]]:
+    """The zoo's manager, the model, and the entry of the hyperparameter file."""
     register()
     th.set_num_threads(1)
     with tempfile.TemporaryDirectory() as logs, contextlib.redirect_stdout(io.StringIO()):
@@ -98,18 +95,35 @@ def train(run: Run) -> tuple[BaseAlgorithm, dict[str, Any]]:
             logs,
             n_timesteps=run.steps,
             eval_freq=-1,
-            hyperparams=dict(run.params),
+            hyperparams=copy.deepcopy(run.params),
             seed=run.seed,
             verbose=0,
             device=run.device,
-            config=run.conf and str(ROOT / run.conf),
+            config=run.conf and str(store.ROOT / run.conf),
         )
-        model, _ = manager.setup_experiment()
+        yield manager, *manager.setup_experiment()
+
+
+def arguments_of(run: Run) -> dict[str, Any]:
+    """All that decides a run's result, besides its identity and the code."""
+    return _arguments_of(json.dumps(asdict(replace(run, seed=0))))
+
+
+@functools.cache
+def _arguments_of(run_as_json: str) -> dict[str, Any]:
+    run = Run(**json.loads(run_as_json))
+    with _set_up(run) as (_, model, entry):
+        outside = {key: value for key, value in entry.items() if key in ZOO_KEYS and key != "n_timesteps"}
+    evaluation = {"n_evaluations": run.n_evaluations, "n_eval_episodes": run.n_eval_episodes}
+    return {"algo": run.algo} | resolved_arguments(model) | as_json(outside) | evaluation
+
+
+def train(run: Run) -> tuple[BaseAlgorithm, dict[str, Any]]:
+    with _set_up(run) as (manager, model, _):
         curve = Curve(
             manager.create_envs(run.n_eval_episodes, eval_env=True),
             n_eval_episodes=run.n_eval_episodes,
             eval_freq=run.steps // run.n_evaluations // model.n_envs,
-            time_limit=run.time_limit,
         )
         model.learn(run.steps, callback=[*manager.callbacks, curve], log_interval=None)
     # Time and memory change slowly: ten readings keep the files of densely evaluated runs small
@@ -128,23 +142,32 @@ def _measure_cold(run: Run) -> dict[str, Any]:
 
 def run_missing(runs: Iterable[Run], cold: bool = False) -> None:
     """
-    Train every run that has no result file and that no other process is training.
+    Train every run that has no current result and that no other process is training.
 
     :param cold: Give each run a process and a compile cache of its own, so that its time and memory are a first user's
     """
     for run in runs:
-        run.path.parent.mkdir(parents=True, exist_ok=True)
-        lock = run.path.with_suffix(".lock")
+        lock = store.RESULTS / f"{'_'.join(map(str, (run.suite, *run.identity)))}.lock"
         with contextlib.suppress(filelock.Timeout), filelock.FileLock(lock, timeout=0):
-            if not run.path.exists():
-                result = asdict(run) | (_measure_cold(run) if cold else _measure(run))
-                run.path.write_text(json.dumps(result, separators=(",", ":")) + "\n")
-                print(f"{run.path.relative_to(RESULTS)}: {result['returns'][-1]} in {result['seconds'][-1]} s", flush=True)
+            if load([run]).empty:
+                store.provenance()  # Before training, during which the checkout may move on
+                curve = _measure_cold(run) if cold else _measure(run)
+                row = dict(zip(IDENTITY, run.identity, strict=True)) | curve | {"arguments": arguments_of(run)}
+                store.record(run.suite, row, IDENTITY)
+                print(f"{run.suite} {run.identity}: {curve['returns'][-1]} in {curve['seconds'][-1]} s", flush=True)
             lock.unlink(missing_ok=True)
 
 
-def load(runs: Iterable[Run]) -> pd.DataFrame:
-    """The finished ones among ``runs``, a row each. ``final`` is the return of the last model."""
-    rows = [json.loads(run.path.read_text()) for run in runs if run.path.exists()]
-    columns = [*Run.__dataclass_fields__, "returns", "seconds", "megabytes", "final"]
-    return pd.DataFrame([row | {"final": row["returns"][-1]} for row in rows], columns=columns)
+def load(runs: Iterable[Run], outdated_too: bool = False) -> pd.DataFrame:
+    """
+    The results of ``runs``, a row each. ``final`` is the return of the last model.
+
+    :param outdated_too: Whether to include the rows whose arguments now resolve differently
+    """
+    stored = functools.cache(lambda suite: {tuple(row[key] for key in IDENTITY): row for row in store.read(suite)})
+    rows = [
+        row | {"final": row["returns"][-1]}
+        for run in runs
+        if (row := stored(run.suite).get(run.identity)) and (outdated_too or row["arguments"] == arguments_of(run))
+    ]
+    return pd.DataFrame(rows, columns=[*IDENTITY, "commit", "cpu", "returns", "seconds", "megabytes", "final"])

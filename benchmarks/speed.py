@@ -3,15 +3,15 @@
 import argparse
 import contextlib
 import importlib
-import json
 import os
 import resource
 import time
-from pathlib import Path
+from typing import Any
 
+from benchmarks import store
+from benchmarks.arguments import resolved_arguments
 from benchmarks.isolation import empty_compile_cache, in_new_process
 
-RESULTS = Path(__file__).parent / "results" / "speed"
 OUR_SIZE = {"batch_size": 112, "policy_kwargs": {"net_arch": [128, 128]}}
 AGENTS = {
     "ActorExpert, compiled": ("sb3_actor_expert", "ActorExpert", {"compile": True}),
@@ -33,7 +33,7 @@ BURN_IN_STEPS = 130
 N_WINDOWS = 5
 
 
-def measure(label: str, env: str, threads: int, device: str, seconds: float) -> dict[str, float]:
+def measure(label: str, env: str, threads: int, device: str, seconds: float) -> dict[str, Any]:
     """Runs in a process of its own, so that memory and compile caches are this agent's alone."""
     if device == "cpu":
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # The only limit that JAX honours
@@ -60,23 +60,25 @@ def measure(label: str, env: str, threads: int, device: str, seconds: float) -> 
         "fastest": round(rates[-1], 1),
         "start_up_seconds": round(start_up, 1),
         "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        "arguments": resolved_arguments(model),
     }
 
 
 def report(name: str) -> None:
     import pandas as pd  # Not at the top, where it would add to each agent's memory
 
-    from benchmarks.report import write_table
+    from benchmarks.report import distinct, write_table
 
-    results = pd.read_json(RESULTS / f"{name}.json")
+    results = pd.DataFrame(store.read(f"speed_{name}"))
     results["task"] = results["env"].str.split("-").str[0] + results["threads"].map(lambda n: f", {n} thread" + "s" * (n > 1))
     half_range = (results["fastest"] - results["slowest"]) / 2
     results["rate"] = results["steps_per_second"].map("{:.0f}".format) + half_range.map(" ± {:.0f}".format)
     results["start_up"] = results["start_up_seconds"].map("{:.0f}".format)
     if "warm_start_up_seconds" in results:
         results["start_up"] += results["warm_start_up_seconds"].map(" ({:.0f})".format, na_action="ignore").fillna("")
-    for column in ("rate", "start_up", "peak_megabytes"):
+    for column in ("rate", "start_up", "peak_megabytes") if name == "cpu" else ("rate",):
         table = results.pivot_table(column, "agent", "task", aggfunc="first", sort=False)
+        table["commit"] = results.groupby("agent")["commit"].agg(distinct)
         write_table(f"speed_{name}_{column}", table.reset_index())
 
 
@@ -92,7 +94,8 @@ def main() -> None:
     parser.add_argument("--name", default="cpu", help="of the result file and the tables")
     args = parser.parse_args()
 
-    rows = []
+    # Rates compare only within one run
+    (store.RESULTS / f"speed_{args.name}.jsonl").unlink(missing_ok=True)
     with empty_compile_cache() if args.cold else contextlib.nullcontext():
         for env in args.envs:
             for threads in args.threads:
@@ -101,10 +104,9 @@ def main() -> None:
                     if args.cold and "compiled" in label:
                         warm = in_new_process(measure, label, env, threads, args.device, 0)
                         row["warm_start_up_seconds"] = warm["start_up_seconds"]
-                    rows.append({"agent": label, "env": env, "threads": threads} | row)
-                    print(rows[-1], flush=True)
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    (RESULTS / f"{args.name}.json").write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
+                    cell = {"agent": label, "env": env, "threads": threads}
+                    store.record(f"speed_{args.name}", cell | row, identity=tuple(cell))
+                    print(*cell.values(), row["steps_per_second"], flush=True)
     report(args.name)
 
 

@@ -6,25 +6,14 @@ from typing import Any
 
 import yaml
 
-from benchmarks.runner import ROOT, Run
+from benchmarks.runner import Run
+from benchmarks.store import ROOT
+from benchmarks.tasks import DM_CONTROL_REPORT, DM_CONTROL_TUNING
 
 LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 ZOO_FILE = "hyperparams/actor_expert.yml"
 ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0"]
-EQUAL_SECONDS = 120
-#: The earliest evaluations at which the defaults have learned, and their seeds agree
-ABLATION_STEPS = {"HalfCheetah-v5": 20_000, "Hopper-v5": 40_000}
-#: Each undoes one default
-ABLATIONS: dict[str, dict[str, Any]] = {
-    "no_ascent": {"ascent_steps": 0, "n_candidates": 16, "elite_fraction": 0.15},
-    "no_batch_norm": {"policy_kwargs": {"batch_norm": False}},
-    "squared_loss": {"policy_kwargs": {"n_bins": None}},
-    "one_critic": {"policy_kwargs": {"n_critics": 1}},
-    "no_action_decay": {"action_decay": 0},
-    "no_averaged_actor": {"policy_kwargs": {"average_actor": False}},
-    "no_uniform_steps": {"uniform_steps": 0},
-    "no_target_noise": {"target_policy_noise": 0},
-}
+BANDIT_STEPS = 750
 
 #: Label -> zoo name and `-params`
 Agents = dict[str, tuple[str, dict[str, Any]]]
@@ -47,7 +36,7 @@ def suites(device: str) -> dict[str, list[Run]]:
     def runs(suite: str, agents: Agents, envs: Iterable[str], n_seeds: int, steps: int, **kwargs: Any) -> list[Run]:
         task, conf = kwargs.pop("task", {}), kwargs.pop("conf", "benchmarks/defaults.yml")
         return [
-            Run(f"{suite}/{device}", label, algo, env, seed, steps, conf, params | task, device=device, **kwargs)
+            Run(suite, label, algo, env, seed, steps, conf, params | task, device=device, **kwargs)
             for seed, env, (label, (algo, params)) in itertools.product(range(n_seeds), envs, agents.items())
         ]
 
@@ -59,29 +48,27 @@ def suites(device: str) -> dict[str, list[Run]]:
         observations_x1000_plus_1e6=in_units(scale=1e3, shift=1e6),
     )
     mixtures = variants(actor_expert={}, one_component={"policy_kwargs": {"n_components": 1}})
-    peak_finders = mixtures | defaults("sac", "td3", "tqc")
-    peak_finders["td3"][1].update(noise_type="normal", noise_std=0.1)  # By default SB3's TD3 does not explore
+    peers = defaults("sac", "td3", "tqc")
+    peers["td3"][1].update(noise_type="normal", noise_std=0.1)  # By default SB3's TD3 does not explore
     baselines = defaults("naf", "wire_fitting", "picnn", "qt_opt")
     restricted = "sb3_actor_expert.envs.RestrictedActions"
     narrow, wide = {"env_wrapper": restricted}, {"env_wrapper": [{restricted: {"intervals": [[-1, -0.3], [0.3, 1]]}}]}
+    dm_control = [f"{name}-v0" for name in DM_CONTROL_TUNING + DM_CONTROL_REPORT]
+    # The peers get the uniform actions that ours has by default
+    fading = {"callback": [{"benchmarks.exploration.UniformExploration": {"uniform_steps": BANDIT_STEPS // 2}}]}
+    evenly_matched = mixtures | {label: (algo, params | fading) for label, (algo, params) in peers.items()}
     entries = yaml.safe_load((ROOT / ZOO_FILE).read_text())
 
     return {
         "locomotion": runs("locomotion", ours, LOCOMOTION, 3, 100_000),
         "sac": runs("locomotion", defaults("sac"), LOCOMOTION, 2, 100_000),
-        "equal_time": runs("equal_time", defaults("tqc", "crossq"), LOCOMOTION, 1, 1_000_000, time_limit=EQUAL_SECONDS),
-        "ablation": [
-            run
-            for env, steps in ABLATION_STEPS.items()
-            for run in runs("ablation", variants(**ABLATIONS), [env], 2, steps, n_evaluations=2)
-        ],
-        "long": runs("long", ours, ["HalfCheetah-v5", "Hopper-v5", "Ant-v5"], 2, 1_000_000),
+        "dm_control": runs("dm_control", ours, dm_control, 3, 50_000, n_evaluations=2, n_eval_episodes=5),
         "pendulum": runs("pendulum", units, pendulum, 3, 8_000, n_evaluations=4, n_eval_episodes=50),
         "baselines": runs("baselines", baselines, pendulum, 3, 15_000, n_evaluations=3, n_eval_episodes=50),
-        "bandit": runs("bandit", peak_finders, ["BimodalBandit-v0"], 30, 750, n_eval_episodes=1),
-        "peaks_2d": runs("peaks_2d", peak_finders, ["MovingPeaksBandit-v0"], 3, 10_000, n_eval_episodes=100),
+        "bandit": runs("bandit", evenly_matched, ["BimodalBandit-v0"], 30, BANDIT_STEPS, n_eval_episodes=1),
+        "peaks_2d": runs("peaks_2d", mixtures | peers, ["MovingPeaksBandit-v0"], 3, 10_000, n_eval_episodes=100),
         "restricted": [
-            *runs("restricted", peak_finders, ["HalfCheetah-v5"], 2, 20_000, task=wide, n_evaluations=2),
+            *runs("restricted", mixtures | peers, ["HalfCheetah-v5"], 2, 20_000, task=wide, n_evaluations=2),
             *runs("restricted", mixtures, ["Hopper-v5"], 1, 30_000, task=narrow),
         ],
         "zoo": [

@@ -1,18 +1,16 @@
-"""Counts Optuna trials an hour through the command, with start-up and a cold compile cache. Finished studies are skipped."""
+"""Counts Optuna trials an hour through the command, with start-up and a cold compile cache."""
 
-import json
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import pandas as pd
 
+from benchmarks import store
 from benchmarks.isolation import empty_compile_cache
 from benchmarks.report import write_table
 from benchmarks.runner import cpu_seconds
 
-RESULTS = Path(__file__).parent / "results" / "tuning"
 #: Steps a trial, and trials. The first trains eagerly, and the second compiles.
 BUDGETS = [(1_000, 6), (10_500, 3)]
 
@@ -27,16 +25,13 @@ def time_study(algo: str, steps: int, trials: int) -> int:
 
 
 def main() -> None:
-    RESULTS.mkdir(exist_ok=True)
-    rows = []
     for steps, trials in BUDGETS:
         for algo in ("actor_expert", "sac"):
-            path = RESULTS / f"{algo}_{steps}x{trials}.json"
-            if not path.exists():
-                path.write_text(json.dumps({"seconds": time_study(algo, steps, trials)}) + "\n")
-            seconds = json.loads(path.read_text())["seconds"]
-            rows.append([algo, steps, trials, seconds, round(trials / seconds * 3600)])
-    write_table("tuning", pd.DataFrame(rows, columns=["algorithm", "steps a trial", "trials", "seconds", "trials an hour"]))
+            row = {"algorithm": algo, "steps a trial": steps, "trials": trials, "seconds": time_study(algo, steps, trials)}
+            store.record("tuning", row, identity=("algorithm", "steps a trial"))
+    table = pd.DataFrame(store.read("tuning"))
+    table["trials an hour"] = (3600 * table["trials"] / table["seconds"]).round().astype(int)
+    write_table("tuning", table[["algorithm", "steps a trial", "trials", "seconds", "trials an hour", "commit"]])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,43 @@
+"""Keeps each suite's results in one JSON-lines file. Every row says which commit made it, and on which CPU."""
+
+import functools
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch as th
+
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "benchmarks" / "results"
+
+Row = dict[str, Any]
+
+
+@functools.cache
+def provenance() -> Row:
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).strip()
+
+    edited = git("status", "--porcelain", "--", "sb3_actor_expert", "hyperparams")
+    cpu = th.cpu.get_capabilities()
+    return {
+        "commit": git("rev-parse", "--short", "HEAD") + "-edited" * bool(edited),
+        "cpu": f"{cpu['cpu_name']}, {th.backends.cpu.get_cpu_capability()}, {cpu['l2_cache_size'] // 1024} KiB of L2",
+    }
+
+
+def read(suite: str) -> list[Row]:
+    path = RESULTS / f"{suite}.jsonl"
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def record(suite: str, row: Row, identity: tuple[str, ...]) -> None:
+    """Add a row, in place of any that has the same values of ``identity``."""
+    RESULTS.mkdir(exist_ok=True)
+    with filelock.FileLock(RESULTS / f"{suite}.lock"):
+        rows = [old for old in read(suite) if any(old[key] != row[key] for key in identity)] + [provenance() | row]
+        partial = RESULTS / f"{suite}.partial"
+        partial.write_text("".join(json.dumps(one, separators=(",", ":")) + "\n" for one in rows))
+        partial.replace(RESULTS / f"{suite}.jsonl")
