@@ -63,7 +63,7 @@ def _actor_view(model: ActorExpert, obs: Observation, dims: list[int], grid: np.
     update = model.make_update()
     assert isinstance(update, ActorExpertUpdate)
     with th.random.fork_rng([model.device] if model.device.type == "cuda" else []):
-        elites, _ = update.find_elites(model.critic.q_function(model.critic.features(tensor)), mixture, actions)
+        elites, *_ = update.find_elites(model.critic.q_function(model.critic.features(tensor)), mixture, actions)
     marginal = GaussianMixture(mixture.log_weights, mixture.means[..., dims], mixture.stds[..., dims])
     points = mixture.means.new_tensor(actions.scale(grid.reshape(-1, *space.shape))).view(-1, 1, actions.dim)
     scaled_density = marginal.log_prob(points[..., dims]).exp().cpu().numpy().reshape(grid.shape[:-1])

@@ -13,6 +13,8 @@ default: &default
   n_uniform_candidates: 0
   elite_fraction: 0.2
   ascent_steps: 0
+  one_component_per_peak: false
+  smoothing: 0
   target_policy_noise: 0
   policy_kwargs: &policy
     features_extractor_class: sb3_actor_expert.common.networks.HiddenLayerExtractor
@@ -25,7 +27,6 @@ default: &default
     n_bins: null
     batch_norm: false
     layer_norm: false
-    average_actor: false
     normalize_values: false
 
 # The poster's settings are in the environment's units. These actions span [-2, 2], so the scaled settings shrink.

@@ -15,7 +15,8 @@ default: &default
   ascent_steps: 10
   ascent_step_size: 0.01
   normalize_ascent: false
-  action_decay: 0
+  one_component_per_peak: false
+  smoothing: 0
   target_policy_noise: 0
   policy_kwargs: &policy
     features_extractor_class: sb3_actor_expert.common.networks.HiddenLayerExtractor
@@ -28,7 +29,6 @@ default: &default
     n_bins: null
     batch_norm: false
     layer_norm: false
-    average_actor: false
     normalize_values: false
 
 # The poster's settings are in the environment's units. These actions span [-2, 2], so the scaled settings shrink.

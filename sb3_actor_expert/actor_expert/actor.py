@@ -8,9 +8,8 @@ from torch import nn
 
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_int
-from sb3_actor_expert.common.networks import ObservationModel, frozen_copy, mlp, row_of_largest
+from sb3_actor_expert.common.networks import ObservationModel, mlp, row_of_largest
 from sb3_actor_expert.common.normalization import ObservationNormalizer
-from sb3_actor_expert.common.optim import polyak_update
 from sb3_actor_expert.common.policies import BoxPolicy
 
 
@@ -22,7 +21,6 @@ class Actor(ObservationModel, BoxPolicy):
     """
 
     std_range: th.Tensor
-    n_averaged: th.Tensor
 
     def __init__(
         self,
@@ -37,7 +35,6 @@ class Actor(ObservationModel, BoxPolicy):
         min_std: float,
         max_std: float,
         layer_norm: bool,
-        average_actor: bool,
     ):
         super().__init__(observation_space, action_space, normalizer, features_extractor, normalize_images)
         self.net_arch = net_arch
@@ -46,7 +43,6 @@ class Actor(ObservationModel, BoxPolicy):
         self.min_std = check_float("min_std", min_std, above=True)
         self.max_std = check_float("max_std", max_std, low=self.min_std)
         self.layer_norm = check_bool("layer_norm", layer_norm)
-        self.average_actor = check_bool("average_actor", average_actor)
 
         n_outputs = self.n_components * (1 + 2 * self.action_dim)
         self.net = mlp(features_extractor.features_dim, n_outputs, net_arch, activation_fn, self.layer_norm)
@@ -56,10 +52,8 @@ class Actor(ObservationModel, BoxPolicy):
             output_layer.weight.mul_(0.1)
             _, mean_bias, _ = self._split(output_layer.bias.zero_())
             mean_bias += th.linspace(-1, 1, self.n_components + 2)[1:-1, None].atanh()
-        self.averaged = frozen_copy(nn.Sequential(features_extractor, self.net)) if self.average_actor else None
         # A tensor, so that Actors which differ only in it share their compiled code
         self.register_buffer("std_range", th.tensor([self.min_std, self.max_std]), persistent=False)
-        self.register_buffer("n_averaged", th.zeros(()))
 
     def _split(self, outputs: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         by_component = outputs.view(-1, self.n_components, 1 + 2 * self.action_dim)
@@ -74,8 +68,7 @@ class Actor(ObservationModel, BoxPolicy):
         return GaussianMixture(logits.squeeze(2).log_softmax(dim=1), means.tanh(), stds)
 
     def heaviest_mean(self, encoded_obs: PyTorchObs) -> th.Tensor:
-        outputs = self.net(self.features_extractor(encoded_obs)) if self.averaged is None else self.averaged(encoded_obs)
-        logits, means, _ = self._split(outputs)
+        logits, means, _ = self._split(self.net(self.features_extractor(encoded_obs)))
         return row_of_largest(logits, means).tanh()
 
     def distribution(self, obs: PyTorchObs) -> GaussianMixture:
@@ -89,21 +82,8 @@ class Actor(ObservationModel, BoxPolicy):
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self.max_action(obs) if deterministic else self.actions.project(self.distribution(obs).sample(1)[0])
 
-    def train(self, mode: bool = True) -> "Actor":
-        super().train(mode)
-        if self.averaged is not None:
-            self.averaged.eval()
-        return self
-
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self.forward(observation, deterministic)
-
-    def update_average(self) -> None:
-        """The average spans the last tenth of a young model's updates, and a hundredth of an old one's."""
-        if self.averaged is not None:
-            count = self.n_averaged.add_(1)
-            span = th.minimum((count + 9) / 10, 200 + count / 100)
-            polyak_update(nn.Sequential(self.features_extractor, self.net), self.averaged, 1 / span)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in argument_names(type(self))}

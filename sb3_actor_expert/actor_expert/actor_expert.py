@@ -32,8 +32,11 @@ class ActorExpert(ContinuousQLearning):
     :param ascent_steps: Steps of gradient ascent on Q that each candidate takes before the ranking.
         0 is the paper's AE, and more is AE+.
     :param ascent_step_size: Size of each step, for actions scaled to [-1, 1]
-    :param action_decay: How strongly each step also shrinks the action, in the directions that leave Q unchanged
     :param normalize_ascent: Whether the step follows the gradient divided by its root mean square, or the plain gradient
+    :param one_component_per_peak: Whether an elite trains only the component that already holds its peak of Q, which keeps
+        the max action steady. Otherwise the components compete for every elite, as in the paper.
+    :param smoothing: Where a state is being held, the cost to a candidate of its squared distance from the next
+        action, relative to the mean slope of Q. It keeps a controller from ringing where Q does not mind.
     """
 
     name = "ActorExpert"
@@ -58,7 +61,7 @@ class ActorExpert(ContinuousQLearning):
         tau: float = 0.02,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 1,
-        gradient_steps: int = 1,
+        gradient_steps: int | None = None,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
@@ -72,11 +75,17 @@ class ActorExpert(ContinuousQLearning):
         actor_batch_size: int = 24,
         ascent_steps: int = 1,
         ascent_step_size: float = 0.12,
-        action_decay: float = 0.6,
         normalize_ascent: bool = True,
+        one_component_per_peak: bool = True,
+        smoothing: float = 1.0,
         target_policy_noise: float = 0.1,
-        uniform_steps: int = 10_000,
+        pessimism: float | None = None,
+        uniform_steps: int | None = None,
         compile: bool | Literal["auto"] = "auto",
+        target_update_interval: int = 1,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        use_sde_at_warmup: bool = False,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -92,8 +101,9 @@ class ActorExpert(ContinuousQLearning):
         self.actor_batch_size = actor_batch_size
         self.ascent_steps = ascent_steps
         self.ascent_step_size = ascent_step_size
-        self.action_decay = action_decay
         self.normalize_ascent = normalize_ascent
+        self.one_component_per_peak = one_component_per_peak
+        self.smoothing = smoothing
         super().__init__(
             policy,
             env,
@@ -111,8 +121,13 @@ class ActorExpert(ContinuousQLearning):
             optimize_memory_usage=optimize_memory_usage,
             n_steps=n_steps,
             target_policy_noise=target_policy_noise,
+            pessimism=pessimism,
             uniform_steps=uniform_steps,
             compile=compile,
+            target_update_interval=target_update_interval,
+            use_sde=use_sde,
+            sde_sample_freq=sde_sample_freq,
+            use_sde_at_warmup=use_sde_at_warmup,
             stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
             policy_kwargs=policy_kwargs,
@@ -126,8 +141,8 @@ class ActorExpert(ContinuousQLearning):
     def n_elites(self) -> int:
         return count_elites(self.n_candidates, self.elite_fraction)
 
-    def _learning_rates(self) -> dict[str, float]:
-        rates = super()._learning_rates()
+    def _learning_rates(self, coverage: float) -> dict[str, float]:
+        rates = super()._learning_rates(coverage)
         if self.qf_learning_rate is not None:
             rates["critic"] = self._scheduled(FloatSchedule(self.qf_learning_rate))
         return rates
@@ -149,8 +164,9 @@ class ActorExpert(ContinuousQLearning):
         self.actor_batch_size = check_int("actor_batch_size", self.actor_batch_size)
         self.ascent_steps = check_int("ascent_steps", self.ascent_steps, low=0)
         self.ascent_step_size = check_float("ascent_step_size", self.ascent_step_size)
-        self.action_decay = check_float("action_decay", self.action_decay)
         self.normalize_ascent = check_bool("normalize_ascent", self.normalize_ascent)
+        self.one_component_per_peak = check_bool("one_component_per_peak", self.one_component_per_peak)
+        self.smoothing = check_float("smoothing", self.smoothing)
         if self.ascent_steps == 0 and self.n_elites == self.n_candidates:
             raise ValueError(
                 "With `ascent_steps=0`, `elite_fraction` must leave out some of `n_candidates`, or the Actor cannot learn"

@@ -28,8 +28,13 @@ class GaussianMixture(NamedTuple):
         noise = th.randn(n_samples, n_states, action_dim, device=chosen.device)
         return self.means[states, chosen] + self.stds[states, chosen] * noise
 
-    def log_prob(self, actions: th.Tensor) -> th.Tensor:
-        """The log density (samples, states) of actions (samples, states, action dimensions)."""
+    def log_prob(self, actions: th.Tensor, among: th.Tensor | None = None) -> th.Tensor:
+        """
+        The log density (samples, states) of actions (samples, states, action dimensions).
+
+        :param among: Which components count for each action (samples, states, components). By default all do.
+        """
         errors = (actions.unsqueeze(2) - self.means) / self.stds
         log_densities = (-0.5 * errors.square() - self.stds.log() - 0.5 * math.log(2 * math.pi)).sum(dim=3)
-        return (self.log_weights + log_densities).logsumexp(dim=2)
+        joint = self.log_weights + log_densities
+        return (joint if among is None else joint.where(among, -math.inf)).logsumexp(dim=2)

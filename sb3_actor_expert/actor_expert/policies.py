@@ -24,7 +24,6 @@ class ActorExpertPolicy(QPolicy):
     :param min_std: Lower bound on their standard deviations, for actions scaled to [-1, 1]
     :param max_std: Upper bound on their standard deviations
     :param layer_norm: Whether the Actor's hidden layers have layer norm
-    :param average_actor: Whether the max action comes from a running average of the Actor's weights
     :param n_critics: Number of Expert networks. Their minimum is the value.
     :param n_bins: Number of bins of the Expert's categorical loss, or None for the squared loss
     :param batch_norm: Whether the Expert's hidden layers have batch norm and weight rows of unit length
@@ -54,7 +53,6 @@ class ActorExpertPolicy(QPolicy):
         min_std: float = 0.1,
         max_std: float = 1.0,
         layer_norm: bool = True,
-        average_actor: bool = True,
         n_critics: int = 2,
         n_bins: int | None = 51,
         batch_norm: bool = True,
@@ -64,7 +62,6 @@ class ActorExpertPolicy(QPolicy):
         self.min_std = min_std
         self.max_std = max_std
         self.layer_norm = layer_norm
-        self.average_actor = average_actor
         self.n_critics = n_critics
         self.n_bins = n_bins
         self.batch_norm = batch_norm
@@ -98,7 +95,6 @@ class ActorExpertPolicy(QPolicy):
             self.min_std,
             self.max_std,
             self.layer_norm,
-            self.average_actor,
         )
         self.actor.optimizer = self._make_optimizer(self.actor, learning_rate)
 

@@ -42,6 +42,15 @@ def check_rate(name: str, value: Any) -> float | Schedule:
     return value if callable(value) else check_float(name, value)
 
 
+def plain_numbers(value: Any) -> Any:
+    """NumPy's numbers as Python's, at any depth. torch refuses to load a file that holds NumPy's."""
+    if isinstance(value, dict):
+        return {key: plain_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(plain_numbers, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
 def check_widths(name: str, value: Any) -> list[int]:
     if not isinstance(value, list | tuple):
         raise ValueError(f"`{name}` must be a list of layer widths, not {value!r}")

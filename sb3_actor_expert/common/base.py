@@ -2,18 +2,23 @@ from typing import Any, ClassVar, Literal
 
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import GymEnv, Schedule, TrainFreq
-from stable_baselines3.common.utils import FloatSchedule
+from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 from sb3_actor_expert.common.actions.space import Actions
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_int, check_names, check_rate
+from sb3_actor_expert.common.data.checks import check_buffer_class, check_vec_normalize
 from sb3_actor_expert.common.policies import QPolicy
 
 DEFAULT_RATE = 1.2e-3
+#: SAC's policy takes these, and ignores them without gSDE. SAC even writes the first into the dict that it is given.
+GSDE_POLICY_ARGUMENTS = ("use_sde", "log_std_init", "use_expln", "clip_mean")
 
 
 class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
@@ -23,7 +28,8 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     :param policy: The policy model to use (MlpPolicy, CnnPolicy, MultiInputPolicy)
     :param env: The environment to learn from (if registered in Gym, can be str)
     :param learning_rate: Learning rate, or a function of the progress remaining (from 1 to 0). By default it is 1.2e-3
-        for 20,000 updates and then falls as one over the square root of their number, across calls of ``learn``.
+        for 20,000 updates and then falls as one over the square root of their number, to an eighth. A trained model
+        that has lost its replay buffer starts again from zero, and returns to the full rate as the buffer fills.
     :param buffer_size: Size of the replay buffer
     :param learning_starts: How many steps of uniform actions to collect before learning starts
     :param batch_size: Minibatch size for each gradient update
@@ -31,6 +37,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     :param gamma: The discount factor
     :param train_freq: Update the model every ``train_freq`` steps, or a tuple like ``(5, "step")`` or ``(2, "episode")``
     :param gradient_steps: How many gradient steps to do after each rollout. -1 does as many as steps were collected.
+        By default it is the number of environments for 20,000 steps, and then falls to the square root of that number.
     :param action_noise: Noise added to the policy's exploratory actions, which are scaled to [-1, 1]
     :param replay_buffer_class: Replay buffer class to use (for instance ``HerReplayBuffer``). By default it is selected.
     :param replay_buffer_kwargs: Keyword arguments to pass to the replay buffer on creation
@@ -38,9 +45,16 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     :param n_steps: When above 1, use n-step returns
     :param target_policy_noise: Standard deviation of the Gaussian noise on the max action in the TD target,
         for actions scaled to [-1, 1]. It keeps narrow errors in Q out of the targets.
-    :param uniform_steps: The chance of a uniform action falls from 1 to 0 over this many of the model's first steps
+    :param pessimism: How the values of several critics combine in training, from 0 for their mean to 1 for their minimum.
+        By default it is 1 once an episode has terminated, or while a trained model refills its buffer, and otherwise 0.
+    :param uniform_steps: The chance of a uniform action falls from 1 to 0 over this many of the model's first steps.
+        By default that is half of the first call of ``learn``, at most 10,000, and none for weights that are already trained.
     :param compile: Whether to compile the update. ``"auto"`` does when enough updates are planned or done to repay it,
         and trains eagerly if it cannot. ``True`` raises if it cannot.
+    :param target_update_interval: Move the target network once in this many updates
+    :param use_sde: Must be False. It is here so that SAC's calls work.
+    :param sde_sample_freq: As in SAC, it has no effect without gSDE
+    :param use_sde_at_warmup: As in SAC, it has no effect without gSDE
     :param stats_window_size: Number of episodes that the logged success rate, length and reward average over
     :param tensorboard_log: The log location for TensorBoard (if None, no logging)
     :param policy_kwargs: Additional arguments to be passed to the policy on creation
@@ -55,6 +69,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
 
     policy: QPolicy
     action_space: spaces.Box
+    gradient_steps: int | None  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -67,7 +82,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         tau: float = 0.02,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 1,
-        gradient_steps: int = 1,
+        gradient_steps: int | None = None,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
@@ -75,8 +90,13 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         n_steps: int = 1,
         *,
         target_policy_noise: float = 0.1,
-        uniform_steps: int = 10_000,
+        pessimism: float | None = None,
+        uniform_steps: int | None = None,
         compile: bool | Literal["auto"] = "auto",
+        target_update_interval: int = 1,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        use_sde_at_warmup: bool = False,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -98,7 +118,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
             tau,
             gamma,
             train_freq,
-            gradient_steps,
+            gradient_steps,  # type: ignore[arg-type]
             action_noise=action_noise,
             replay_buffer_class=replay_buffer_class,
             replay_buffer_kwargs=replay_buffer_kwargs,
@@ -110,12 +130,17 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
             verbose=verbose,
             device=device,
             seed=seed,
+            sde_sample_freq=sde_sample_freq,
+            use_sde_at_warmup=use_sde_at_warmup,
             sde_support=False,
             support_multi_env=True,
         )
         self.target_policy_noise = target_policy_noise
+        self.pessimism = pessimism
         self.uniform_steps = uniform_steps
         self.compile = compile
+        self.target_update_interval = target_update_interval
+        self.use_sde = use_sde
         # Saved with the model, so that a release with another default leaves the model's rate alone
         self._default_rate = DEFAULT_RATE
         # Unlike `num_timesteps`, this does not restart with each call of `learn`
@@ -132,10 +157,15 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self.batch_size = check_int("batch_size", self.batch_size)
         self.tau = check_float("tau", self.tau, high=1)
         self.gamma = check_float("gamma", self.gamma, high=1)
-        self.gradient_steps = check_int("gradient_steps", self.gradient_steps, low=-1)
+        if self.gradient_steps is not None:
+            self.gradient_steps = check_int("gradient_steps", self.gradient_steps, low=-1)
         self.n_steps = check_int("n_steps", self.n_steps)
         self.target_policy_noise = check_float("target_policy_noise", self.target_policy_noise)
-        self.uniform_steps = check_int("uniform_steps", self.uniform_steps, low=0)
+        self.target_update_interval = check_int("target_update_interval", self.target_update_interval)
+        if self.pessimism is not None:
+            self.pessimism = check_float("pessimism", self.pessimism, high=1)
+        if self.uniform_steps is not None:
+            self.uniform_steps = check_int("uniform_steps", self.uniform_steps, low=0)
         self.optimize_memory_usage = check_bool("optimize_memory_usage", self.optimize_memory_usage)
         self.seed = None if self.seed is None else check_int("seed", self.seed, low=0)
         if self.compile not in ("auto", True, False):
@@ -147,21 +177,44 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
             raise ValueError(f"`action_noise` must be an ActionNoise, not {self.action_noise!r}")
         if not issubclass(self.policy_class, self.policy_aliases["MlpPolicy"]):
             raise ValueError(f"`policy` must be one of {self.name}'s policies or a subclass, not {self.policy_class}")
-        check_names("argument in `policy_kwargs`", self.policy_kwargs, argument_names(self.policy_class))
+        if self.use_sde or self.policy_kwargs.get("use_sde"):
+            raise ValueError("`use_sde` must be False. For exploration that lasts, pass an OrnsteinUhlenbeckActionNoise.")
+        check_names(
+            "argument in `policy_kwargs`", self.policy_kwargs, [*argument_names(self.policy_class), *GSDE_POLICY_ARGUMENTS]
+        )
+        check_buffer_class(self.replay_buffer_class)
+        self._check_wrappers(self._vec_normalize_env)
+
+    def _check_wrappers(self, vec_normalize: VecNormalize | None) -> None:
+        extractor = self.policy_kwargs.get("features_extractor_class") or self.policy_class.default_features_extractor  # type: ignore[attr-defined]
+        cnn_input = "bytes" if self.policy_kwargs.get("normalize_images", True) else "floats"
+        check_vec_normalize(vec_normalize, self.observation_space, cnn_input if extractor is NatureCNN else None)
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        env = self._wrap_env(env, self.verbose)
+        self._check_wrappers(unwrap_vec_normalize(env))
+        super().set_env(env, force_reset)
+        if isinstance(self.replay_buffer, HerReplayBuffer):
+            self.replay_buffer.env = self.env
 
     def _setup_model(self) -> None:
         self._check_arguments()
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # `learn` vectorizes it again
-        # SB3 overwrites these two arguments with the buffer class that it selects, and with `n_steps` and `gamma`.
+        buffer_class, buffer_kwargs, policy_kwargs = self.replay_buffer_class, self.replay_buffer_kwargs, self.policy_kwargs
+        if self.env is None and buffer_class is not None and issubclass(buffer_class, HerReplayBuffer):
+            # SB3 refuses to build it, though it needs the environment only to sample, and `set_env` can give that
+            spaces_: Any = self.observation_space, self.action_space
+            self.replay_buffer = buffer_class(self.buffer_size, *spaces_, None, self.device, self.n_envs, **buffer_kwargs)  # type: ignore[arg-type, call-arg, misc]
+
+        # SB3 overwrites the buffer's two arguments with the class that it selects, and with `n_steps` and `gamma`.
         # We restore the user's, or a saved model would keep the old buffer when `load` is given a new `n_steps` or `gamma`.
-        buffer_class, buffer_kwargs = self.replay_buffer_class, dict(self.replay_buffer_kwargs)
         self.replay_buffer_kwargs = dict(buffer_kwargs)
+        unused = set(GSDE_POLICY_ARGUMENTS) - set(argument_names(self.policy_class))
+        self.policy_kwargs = {name: value for name, value in policy_kwargs.items() if name not in unused}
         super()._setup_model()
-        self.replay_buffer_class, self.replay_buffer_kwargs = buffer_class, buffer_kwargs
-        self.policy_kwargs = dict(self.policy_kwargs)
+        self.replay_buffer_class, self.replay_buffer_kwargs = buffer_class, dict(buffer_kwargs)
+        self.policy_kwargs = dict(policy_kwargs)
+
         self.policy.check_batch_size(self.batch_size)
         self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
-
-    def _setup_lr_schedule(self) -> None:
-        self.lr_schedule = FloatSchedule(self._default_rate if self.learning_rate is None else self.learning_rate)

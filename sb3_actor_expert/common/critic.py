@@ -20,6 +20,10 @@ class Transitions(NamedTuple):
     discounts: th.Tensor
     next_features: th.Tensor
     next_actions: th.Tensor
+    #: Factors on each transition's loss
+    weights: Scalar = 1.0
+    #: How far their statistics stand for all that the critic has learned from, from 0 to 1
+    trust: Scalar = 1.0
 
 
 class Critic(ObservationModel, ABC):
@@ -48,30 +52,33 @@ class Critic(ObservationModel, ABC):
         :return: (critics, actions, states)
         """
 
-    def q_function(self, features: th.Tensor) -> QFunction:
-        """The minimum over the critics in these states, as a function of the actions alone."""
-        return lambda actions: self.values(features, actions).amin(dim=0)
+    def q_function(self, features: th.Tensor, pessimism: Scalar = 1.0) -> QFunction:
+        """Q in these states, as a function of the actions alone. By default it is the minimum over the critics."""
+        return lambda actions: _combine(self.values(features, actions), pessimism)
 
     def forward(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, ...]:
         """One column of Q values for each critic, as SB3's ``ContinuousCritic`` gives."""
         values = self.values(self.features(obs), actions.reshape(1, -1, self.action_dim))
         return tuple(self.value_scale.denormalize(values).mT)
 
+    def q1_forward(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
+        """The first column of :meth:`forward`."""
+        return self(obs, actions)[0]
+
     def next_values(self, transitions: Transitions) -> th.Tensor:
         """The values (critics, states) of (s', a')."""
         return self.values(transitions.next_features, transitions.next_actions[None])[:, 0]
 
     @th.no_grad()
-    def td_targets(self, target_network: "Critic", transitions: Transitions, gamma: Scalar, tau: Scalar) -> th.Tensor:
-        """r + gamma Q(s', a') by the target network. The value scale makes room for the result."""
-        next_values = target_network.value_scale.denormalize(target_network.next_values(transitions).amin(dim=0))
-        targets = transitions.rewards + transitions.discounts * next_values
-        return self.value_scale.update(transitions.rewards, targets, gamma, tau)
+    def td_targets(self, target_network: "Critic", transitions: Transitions, pessimism: Scalar) -> th.Tensor:
+        """r + gamma Q(s', a'), by the target network."""
+        next_values = target_network.value_scale.denormalize(_combine(target_network.next_values(transitions), pessimism))
+        return transitions.rewards + transitions.discounts * next_values
 
     def loss(self, transitions: Transitions, targets: th.Tensor) -> th.Tensor:
         """The loss of (s, a) against the result of :meth:`td_targets`."""
         values = self.values(transitions.features, transitions.actions[None])
-        return (values - self.value_scale.normalize(targets)).square().mean()
+        return (transitions.weights * (values - self.value_scale.normalize(targets)).square()).mean()
 
     def constrain(self) -> None:
         """Restore what must hold of the weights, after an optimizer step."""
@@ -80,3 +87,8 @@ class Critic(ObservationModel, ABC):
         """Move the target network towards this one."""
         polyak_update(self, target_network, tau)
         target_network.value_scale.move_towards(self.value_scale.center_and_radius, tau)
+
+
+def _combine(values: th.Tensor, pessimism: Scalar) -> th.Tensor:
+    """One value from those of all the critics: their mean at a pessimism of 0, and their minimum at 1."""
+    return values.mean(dim=0).lerp(values.amin(dim=0), pessimism)

@@ -1,8 +1,5 @@
 """Building blocks of the critics and the Actor."""
 
-import copy
-from typing import Any
-
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BaseModel
@@ -34,6 +31,10 @@ class ObservationModel(BaseModel):
         self.normalizer = normalizer
         self.actions = Actions(action_space)
         self.action_dim = self.actions.dim
+
+    @property
+    def is_frozen(self) -> bool:
+        return not any(weight.requires_grad for weight in self.parameters())
 
     def encode(self, obs: PyTorchObs) -> PyTorchObs:
         """What a features extractor takes. It is the same for all the networks of a policy."""
@@ -69,8 +70,3 @@ def row_of_largest(scores: th.Tensor, rows: th.Tensor) -> th.Tensor:
     """In each state, the one of ``rows`` (states, k, n) with the largest of ``scores`` (states, k)."""
     largest = scores.max(dim=1).indices.view(-1, 1, 1)  # On a CPU, several times as fast as argmax
     return rows.gather(1, largest.expand(-1, 1, rows.shape[2])).squeeze(1)
-
-
-def frozen_copy(module: nn.Module, *shared: object) -> Any:
-    """A copy that takes no gradient, and that holds the very same ``shared`` parts."""
-    return copy.deepcopy(module, {id(part): part for part in shared}).requires_grad_(False)

@@ -5,63 +5,104 @@ They are estimated from the replay batches, inside the update. So they describe 
 relabelled goals and ``VecNormalize`` included, and nothing but an update changes them.
 """
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_actor_expert.common.types import Scalar
+
 
 class Standardizer(nn.Module):
     """
-    Gives each entry of one Box observation zero mean and unit spread.
+    Maps each entry of one Box observation to z = (x - center) / spread, and compresses z by asinh.
 
-    The spread is the standard deviation, or for heavy tails the larger sqrt(m4 / 3 m2), which equals it for a Gaussian.
-    An entry that is almost always zero then peaks near 1, where dividing by its deviation would drown the others.
+    The center is a median, and the spread is a third of the range of the middle three quarters of the readings.
+    A wild reading moves neither. An entry that is almost always the same takes its spread from the full range.
+    asinh is linear in the bulk and logarithmic beyond it, so heavy tails keep their order without drowning the other entries.
     """
 
-    CLIP = 5.0
-    #: The spread is at most this many deviations, or one outlier would flatten an entry for good
-    MAX_WIDENING = 8.0
-    MIN_RATE = 1e-3
+    #: Where compression sets in, and the largest output, which about 3,000 spreads reach
+    KNEE, LIMIT = 2.0, 16.0
+    #: Format 1 did not compress, and clipped here
+    LINEAR_LIMIT = 5.0
+    #: The statistics span the last third of a young model's batches, and about this many of an old one's
+    MAX_SPAN = 30_000
+    #: This many rows of each batch are enough for them
+    N_ROWS = 30
+    #: Readings that differ by less than this share of their size differ only by rounding
+    ROUNDING = 1e-12
 
     count: th.Tensor
-    mean: th.Tensor
-    variance: th.Tensor
-    fourth_moment: th.Tensor
+    center: th.Tensor
+    log_spread: th.Tensor
     inverse_spread: th.Tensor
+    #: The share of batches in which the entry varies
+    variety: th.Tensor
+    #: Joins the next batch, which may have only one row
+    last_reading: th.Tensor
+    #: 1, except in a model from format 1, which starts at 0 and gets there as it trains
+    compression: th.Tensor
 
     def __init__(self, shape: tuple[int, ...]):
         super().__init__()
         # Double precision, for observations that are huge or far from zero
         self.register_buffer("count", th.zeros((), dtype=th.float64))
-        self.register_buffer("mean", th.zeros(shape, dtype=th.float64))
-        self.register_buffer("variance", th.ones(shape, dtype=th.float64))
-        self.register_buffer("fourth_moment", th.ones(shape, dtype=th.float64))
+        for name in ("center", "log_spread", "variety", "last_reading"):
+            self.register_buffer(name, th.zeros(shape, dtype=th.float64))
         self.register_buffer("inverse_spread", th.ones(shape, dtype=th.float64))
+        self.register_buffer("compression", th.ones(()))
 
     def forward(self, obs: th.Tensor) -> th.Tensor:
-        return ((obs - self.mean) * self.inverse_spread).clamp(-self.CLIP, self.CLIP).float()
+        scaled = ((obs.double() - self.center) * self.inverse_spread).float()
+        linear = scaled.clamp(-self.LINEAR_LIMIT, self.LINEAR_LIMIT)
+        compressed = (self.KNEE * (scaled / self.KNEE).asinh()).clamp(-self.LIMIT, self.LIMIT)
+        return linear.lerp(compressed, self.compression)
 
-    def update(self, obs: th.Tensor) -> None:
-        obs = obs.double().reshape(-1, *self.mean.shape)
-        rate = self.count.add_(1).reciprocal().clamp(min=self.MIN_RATE)
-        self.mean.lerp_(obs.mean(0), rate)
-        squares = (obs - self.mean).square()
-        self.variance.lerp_(squares.mean(0), rate)
-        self.fourth_moment.lerp_(squares.square().mean(0), rate)
-        tail_variance = self.fourth_moment / (3 * self.variance + 1e-300)
-        spread = tail_variance.clamp(self.variance, self.MAX_WIDENING**2 * self.variance).sqrt()
-        # An entry that varies only by rounding is constant, and is shown to the networks as zero
-        self.inverse_spread.copy_(th.where(spread > 1e-12 * self.mean.abs(), 1 / spread, 0.0))
+    def update(self, obs: th.Tensor, trust: Scalar = 1.0) -> None:
+        """:param trust: Slows the statistics down, from 1 to 0"""
+        rows = obs[: self.N_ROWS].double().reshape(-1, *self.center.shape)
+        readings = th.cat([th.where(self.count > 0, self.last_reading, rows[:1]), rows]).sort(dim=0).values
+        median, tail = readings[len(readings) // 2], len(readings) // 9
+        middle_range, full_range = readings[-1 - tail] - readings[tail], readings[-1] - readings[0]
+        rounding = self.ROUNDING * median.abs()
+        spread, varies = th.where(middle_range > rounding, middle_range, full_range) / 3, full_range > rounding
+        rate = trust * (3 / (self.count + 3)).clamp(min=1 / self.MAX_SPAN)
+
+        self.center.lerp_(median, rate)
+        self.variety.lerp_(varies.double(), rate)
+        # The spread is averaged over the batches that show one, and as a logarithm, so that no batch can dominate
+        self.log_spread.add_(
+            th.where(varies & (self.variety > 0), rate / self.variety * (spread.log() - self.log_spread), 0.0)
+        )
+        # An entry that has never varied is shown to the networks as zero
+        self.inverse_spread.copy_(th.where(self.variety > 0, (-self.log_spread).exp(), 0.0))
+        self.compression.add_(rate.float() * (1 - self.compression))
+        self.last_reading.copy_(rows[-1])
+        self.count.add_(1)
+
+
+class FromZero(nn.Module):
+    """Counts a discrete observation from zero, as SB3's one-hot encoding expects."""
+
+    start: th.Tensor
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete):
+        super().__init__()
+        self.register_buffer("start", th.tensor(np.asarray(space.start, np.int64)), persistent=False)
+
+    def forward(self, obs: th.Tensor) -> th.Tensor:
+        return obs.long() - self.start
 
 
 class ObservationNormalizer(nn.Module):
     """
-    Standardizes the Box parts of an observation. Images and discrete parts pass through.
+    Standardizes the Box parts of an observation, and counts its discrete parts from zero. Images pass through.
 
     :param space: The observation space
-    :param enabled: If False, everything passes through
+    :param enabled: If False, Box parts pass through too
     :param normalize_images: As in SB3. If False, float images count as images too.
     """
 
@@ -73,16 +114,23 @@ class ObservationNormalizer(nn.Module):
             for key, part in parts.items()
             if enabled and isinstance(part, spaces.Box) and not is_image_space(part, normalized_image=not normalize_images)
         }
-        # Not a ModuleDict, which refuses keys such as "joint.angle" and "values"
-        self.part_keys = list(shapes)
+        shifted = {
+            key: part
+            for key, part in parts.items()
+            if isinstance(part, spaces.Discrete | spaces.MultiDiscrete) and np.any(part.start)
+        }
+        # Not ModuleDicts, which refuse keys such as "joint.angle" and "values"
+        self.all_keys, self.box_keys, self.shifted_keys = list(parts), list(shapes), list(shifted)
         self.standardizers = nn.ModuleList(Standardizer(shape) for shape in shapes.values())
+        self.shifts = nn.ModuleList(FromZero(part) for part in shifted.values())
 
     def forward(self, obs: PyTorchObs) -> PyTorchObs:
-        parts = dict(obs) if isinstance(obs, dict) else {"": obs}
-        for key, standardizer in zip(self.part_keys, self.standardizers, strict=True):
-            parts[key] = standardizer(parts[key])
+        # In the order of the space, whatever that of the buffer or of the caller
+        parts = {key: obs[key] for key in self.all_keys} if isinstance(obs, dict) else {"": obs}
+        for key, module in zip(self.box_keys + self.shifted_keys, (*self.standardizers, *self.shifts), strict=True):
+            parts[key] = module(parts[key])
         return parts if isinstance(obs, dict) else parts[""]
 
-    def update(self, obs: PyTorchObs) -> None:
-        for key, standardizer in zip(self.part_keys, self.standardizers, strict=True):
-            standardizer.update(obs[key] if isinstance(obs, dict) else obs)  # type: ignore[operator]
+    def update(self, obs: PyTorchObs, trust: Scalar) -> None:
+        for key, standardizer in zip(self.box_keys, self.standardizers, strict=True):
+            standardizer.update(obs[key] if isinstance(obs, dict) else obs, trust)  # type: ignore[operator]

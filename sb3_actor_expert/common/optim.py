@@ -5,6 +5,7 @@ from typing import Any
 import torch as th
 from torch import nn
 
+from sb3_actor_expert.common.arguments import plain_numbers
 from sb3_actor_expert.common.types import Scalar
 
 
@@ -16,12 +17,16 @@ def make_optimizer(
     # The fused kernel is several times faster in an eager update
     fusable = optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in optimizer_kwargs
     kwargs: dict[str, Any] = {"lr": learning_rate} | ({"fused": True} if fusable else {})
-    return optimizer_class([p for p in module.parameters() if p.requires_grad], **kwargs | optimizer_kwargs)
+    # Frozen weights are included, as in SB3, so that they train once they are unfrozen
+    return optimizer_class(list(module.parameters()), **kwargs | plain_numbers(optimizer_kwargs))
 
 
 def optimizer_step(optimizer: th.optim.Optimizer, loss: th.Tensor, learning_rate: Scalar) -> None:
     """One optimizer step on ``loss``. It touches no gradient outside the optimizer's own parameters."""
     weights = [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
+    if not weights:
+        return
+    optimizer.zero_grad()  # A gradient that a user's own code left on a frozen weight would move it
     for weight, gradient in zip(weights, th.autograd.grad(loss, weights, allow_unused=True), strict=True):
         # Fused optimizers read a gradient as flat memory
         weight.grad = gradient if gradient is None else gradient.contiguous()

@@ -1,25 +1,29 @@
+import copy
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
-from stable_baselines3.common.utils import get_device
+from stable_baselines3.common.utils import get_device, obs_as_tensor
 from torch import nn
 
 from sb3_actor_expert.common.actions.space import Actions
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_widths
 from sb3_actor_expert.common.critic import Critic
 from sb3_actor_expert.common.data.checks import check_finite
-from sb3_actor_expert.common.networks import ObservationModel, frozen_copy
+from sb3_actor_expert.common.networks import ObservationModel
 from sb3_actor_expert.common.normalization import ObservationNormalizer
 from sb3_actor_expert.common.optim import make_optimizer
 from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
 from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
-from sb3_actor_expert.common.saving.formats import FORMAT_VERSION, check_format
+from sb3_actor_expert.common.saving.formats import FORMAT_VERSION, check_format, migrate_policy_arguments, migrate_weights
 from sb3_actor_expert.common.types import Observation
 
 SelfPolicy = TypeVar("SelfPolicy", bound="BoxPolicy")
@@ -54,6 +58,10 @@ class BoxPolicy(BasePolicy):
         if mode != self.training:
             self.train(mode)
 
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Like torch's, and it takes the weights of earlier releases too."""
+        return super().load_state_dict(migrate_weights(state_dict), *args, **kwargs)
+
     def save(self, path: str) -> None:
         """Save the policy as SB3 does. If saving fails, a file that was at ``path`` stays whole."""
         header = {"class": f"{type(self).__name__} of {type(self).__module__}", "format_version": FORMAT_VERSION}
@@ -66,7 +74,7 @@ class BoxPolicy(BasePolicy):
             saved = th.load(path, map_location="cpu", weights_only=False)
         check_format(path, saved.get("format_version", FORMAT_VERSION))
         try:
-            policy = cls(**saved["data"])
+            policy = cls(**migrate_policy_arguments(saved["data"], ObservationNormalizer))
             policy.load_state_dict(saved["state_dict"])
         except (KeyError, TypeError, RuntimeError) as error:
             raise ValueError(f"{path} was saved by {saved.get('class', 'another class')}, and is no {cls.__name__}") from error
@@ -101,6 +109,8 @@ class QPolicy(BoxPolicy):
     critic: Critic
     critic_target: Critic
     resolved_defaults: dict[str, Any]
+    #: How many transitions the weights have learned from. It goes with them into another model.
+    n_transitions: th.Tensor
 
     @takes_saved_defaults
     def __init__(
@@ -134,6 +144,7 @@ class QPolicy(BoxPolicy):
         self.activation_fn = activation_fn
         self.normalize_observations = check_bool("normalize_observations", normalize_observations)
         self.normalize_values = check_bool("normalize_values", normalize_values)
+        self.register_buffer("n_transitions", th.zeros((), dtype=th.float64))
         self._build(float(lr_schedule(1)))
         self.eval()
 
@@ -148,8 +159,28 @@ class QPolicy(BoxPolicy):
             net_arch=self._widths("qf"),
             activation_fn=self.activation_fn,
         )
-        self.critic_target = frozen_copy(self.critic, self.critic.normalizer, self.observation_space, self.action_space)
+        self.critic_target = self._make_target()
         self.critic.optimizer = self._make_optimizer(self.critic, learning_rate)
+
+    def _make_target(self) -> Critic:
+        extractor = self.critic.features_extractor
+        try:
+            target_extractor = copy.deepcopy(extractor)
+        except (TypeError, RuntimeError):  # It holds something that cannot be copied, such as a lock. SAC builds its anew.
+            target_extractor = self.make_features_extractor()
+            target_extractor.load_state_dict(extractor.state_dict())
+        shared = {id(part): part for part in (self.critic.normalizer, self.observation_space, self.action_space)}
+        return copy.deepcopy(self.critic, shared | {id(extractor): target_extractor}).requires_grad_(False)
+
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        extractor = super().make_features_extractor()
+        if any(map(nn.parameter.is_lazy, (*extractor.parameters(), *extractor.buffers()))):
+            # Lazy layers get their shapes from a first call, which must come before the target copies them
+            example = create_empty_array(self.observation_space, n=1)
+            with th.no_grad():
+                obs = obs_as_tensor(example, th.device("cpu"))  # type: ignore[arg-type]
+                extractor.eval()(preprocess_obs(obs, self.observation_space, self.normalize_images))
+        return extractor
 
     def _widths(self, network: str) -> list[int]:
         return check_widths("net_arch", self.net_arch)

@@ -6,7 +6,7 @@ from sb3_actor_expert.common.types import Scalar
 
 class ValueScale(nn.Module):
     """
-    Maps values in the reward's units to [-1, 1], an interval that grows to hold every TD target seen.
+    Maps values in the reward's units to [-1, 1], an interval that holds every TD target that the buffer gives.
 
     Following the targets, and not the returns, keeps values beyond a time limit in range. The interval moves slowly
     enough for the network to follow, and the target network has its own, Polyak-averaged like its weights.
@@ -41,15 +41,19 @@ class ValueScale(nn.Module):
         center, radius = self.center_and_radius
         return center + radius * values
 
-    def update(self, rewards: th.Tensor, targets: th.Tensor, gamma: Scalar, tau: Scalar) -> th.Tensor:
-        """Make room for a batch of targets. Return them within the bounds that the rewards seen so far put on any value."""
+    def update(self, rewards: th.Tensor, targets: th.Tensor, gamma: Scalar, tau: Scalar, forgetting: Scalar) -> th.Tensor:
+        """
+        Make room for a batch of targets. Return them within the bounds that the rewards put on any value.
+
+        :param forgetting: The share by which the extremes shrink, unless this batch renews them
+        """
         if not self.enabled:
             return targets
-        self.extreme_rewards.clamp_(min=th.stack([-rewards, rewards]).amax(1))
+        self.extreme_rewards.mul_(1 - forgetting).clamp_(min=th.stack([-rewards, rewards]).amax(1))
         # A target beyond these is pure error, which would otherwise push the interval out for ever
         below, above = self.extreme_rewards / (1 - gamma + self.MIN_ONE_MINUS_GAMMA)
         targets = targets.clamp(-below, above)
-        self.extreme_targets.clamp_(min=th.stack([-targets, targets]).amax(1))
+        self.extreme_targets.mul_(1 - forgetting).clamp_(min=th.stack([-targets, targets]).amax(1))
         below, above = self.extreme_targets
         self.move_towards(
             th.stack([above - below, self.HEADROOM * (above + below)]) / 2, self.MIN_RATE + (1 - self.MIN_RATE) * tau

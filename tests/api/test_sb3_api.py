@@ -48,15 +48,6 @@ def test_predict_works_in_inference_mode(algorithm):
     np.testing.assert_array_equal(action, model.predict(np.ones(3), deterministic=True)[0])
 
 
-def test_uniform_actions_fade_out_across_calls_of_learn():
-    model = small(env=SpacesEnv(), learning_starts=0, gradient_steps=0, uniform_steps=200)
-    model.policy._predict = lambda obs, deterministic: th.zeros(1, 1)
-    for _ in range(3):
-        model.learn(100)
-    uniform_share = (model.replay_buffer.actions[:300] != 0).reshape(3, 100).mean(axis=1)
-    np.testing.assert_allclose(uniform_share, [0.75, 0.25, 0], atol=0.12)
-
-
 def test_action_noise_reaches_the_environment_and_the_buffer(algorithm):
     model = small(algorithm, action_noise=NormalActionNoise(np.full(1, 5), np.zeros(1))).learn(15)
     assert np.all(model.replay_buffer.actions[:15] == 1)

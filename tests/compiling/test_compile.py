@@ -1,4 +1,6 @@
+import copy
 import os
+import pickle
 import random
 import subprocess
 import sys
@@ -139,6 +141,62 @@ def test_a_change_in_the_middle_of_learn_takes_effect(name, uncompiled_graphs):
         assert_close(eager, train(False, change=lambda model: None))
 
 
+def test_unfreezing_between_calls_of_learn(uncompiled_graphs, tmp_path):
+    def train(compile):
+        model = make(compile=compile)
+        model.actor.net[0].requires_grad_(False)
+        model.learn(15).actor.requires_grad_(True)
+        model.learn(25).save(tmp_path / "model")
+        return ActorExpert.load(tmp_path / "model", device="cpu")
+
+    assert_close(train(True), train(False))
+
+
+def test_a_model_that_changes_at_every_step_is_not_recorded_at_every_step(uncompiled_graphs, monkeypatch):
+    def train(compile):
+        model = make(compile=compile).learn(15)
+        return model.learn(30, lambda *_: CHANGES["load_from_vector"](model) or True, reset_num_timesteps=False)
+
+    recordings, record = [], graph._record
+    monkeypatch.setattr(graph, "_record", lambda *args: recordings.append(1) or record(*args))
+    assert_close(train(True), train(False))
+    assert len(recordings) == 2  # The update, and acting
+
+
+def test_a_hook_that_is_added_later_is_called(uncompiled_graphs, monkeypatch):
+    monkeypatch.setattr("sb3_actor_expert.common.algorithm.execution.AUTO_COMPILE_UPDATES", 0)
+    model, calls = make().learn(15), []
+    model.critic.layers[0].weight.register_hook(calls.append)
+    with pytest.warns(UserWarning, match="hook"):
+        model.train(3)
+    assert len(calls) == 3
+
+
+def test_a_buffer_with_its_keys_in_another_order(uncompiled_graphs):
+    def train(compile):
+        env = SpacesEnv(spaces.Dict(a=spaces.Box(-1, 1, (2,)), b=spaces.Box(5, 9, (2,))))
+        model = make(env=env, policy="MultiInputPolicy", compile=compile).learn(15)
+        buffer = model.replay_buffer
+        buffer.observations, buffer.next_observations = (
+            dict(reversed(parts.items())) for parts in (buffer.observations, buffer.next_observations)
+        )
+        return model.learn(5, reset_num_timesteps=False)
+
+    assert_close(train(True), train(False))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))], ids=["copy", "pickle"])
+def test_a_copy_of_a_compiled_model_trains_alone(duplicate, uncompiled_graphs):
+    model = make(env=SpacesEnv(), compile=True).learn(15)
+    twin, before = duplicate(model), weights(model)
+    twin.set_random_seed(1)
+    twin.train(3)
+    th.testing.assert_close(weights(model), before, rtol=0, atol=0)
+    model.set_random_seed(1)
+    model.train(3)
+    assert_close(twin, model)
+
+
 @pytest.mark.parametrize(
     ("kwargs", "steps", "compiles"),
     [({}, 9000, False), ({}, 11_000, True), ({"train_freq": 2}, 11_000, False), ({"gradient_steps": 3}, 4000, True)],
@@ -174,6 +232,18 @@ class Counting(FlattenExtractor):
         return obs * min(self.calls / 20, 1)
 
 
+class Remembering(FlattenExtractor):
+    def forward(self, obs):
+        self.last_input = obs
+        return obs
+
+
+class Hooked(FlattenExtractor):
+    def __init__(self, observation_space):
+        super().__init__(observation_space)
+        self.flatten.register_forward_hook(lambda module, inputs, output: 2 * output)
+
+
 class Jittering(FlattenExtractor):
     def forward(self, obs):
         return obs + random.random()
@@ -182,12 +252,15 @@ class Jittering(FlattenExtractor):
 @pytest.mark.parametrize(
     "policy_kwargs",
     [
-        *({"features_extractor_class": extractor} for extractor in (Branching, ThroughNumPy, Counting, Jittering)),
+        *(
+            {"features_extractor_class": extractor}
+            for extractor in (Branching, ThroughNumPy, Counting, Jittering, Remembering, Hooked)
+        ),
         {"optimizer_class": th.optim.SGD, "optimizer_kwargs": {"momentum": 0.9}},
     ],
     ids=lambda kwargs: next(iter(kwargs.values())).__name__,
 )
-def test_what_cannot_compile_trains_eagerly_or_raises(policy_kwargs, monkeypatch):
+def test_what_cannot_compile_trains_eagerly_or_raises(policy_kwargs, monkeypatch, uncompiled_graphs):
     monkeypatch.setattr("sb3_actor_expert.common.algorithm.execution.AUTO_COMPILE_UPDATES", 0)
     with pytest.warns(UserWarning, match="eagerly") as caught:
         model = make(policy_kwargs=policy_kwargs).learn(15)

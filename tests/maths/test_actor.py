@@ -5,7 +5,7 @@ import torch as th
 from torch import distributions, nn
 
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
-from sb3_actor_expert.common.actions.search import ascend, count_elites, select_elites
+from sb3_actor_expert.common.actions.search import ascend, count_elites, select_elites, share_a_peak
 from sb3_actor_expert.common.data.batch import sample_batch
 from sb3_actor_expert.envs import MovingPeaksBandit
 from tests.helpers import SpacesEnv, small
@@ -34,7 +34,7 @@ def test_mixture_samples_follow_each_states_weights():
 
 
 def test_max_action_is_the_heaviest_mean():
-    actor = small(policy_kwargs={"n_components": 3, "average_actor": False}).actor
+    actor = small(policy_kwargs={"n_components": 3}).actor
     nn.init.normal_(actor.net[-1].weight)
     obs = th.randn(50, 3)
     mixture = actor.distribution(obs)
@@ -69,9 +69,12 @@ def test_ascent_follows_the_gradient_inside_the_box():
     th.testing.assert_close(ascend(q, start, project, 1, 0.1, normalize=True)[0, 0], 0.1 * 2**0.5 * peak / peak.norm())
 
 
-def test_decay_shrinks_only_the_directions_that_q_ignores():
-    moved = ascend(lambda actions: actions[..., 0], th.full((1, 1, 2), 0.5), project, 1, 0.1, normalize=False, decay=2)
-    th.testing.assert_close(moved[0, 0], th.tensor([0.6, 0.4]))
+def test_two_points_share_a_peak_unless_q_sags_between_them():
+    def q(actions):
+        return (th.exp(-((actions + 0.5) ** 2) / 0.05) + 2 * th.exp(-((actions - 0.5) ** 2) / 0.05))[..., 0]
+
+    elite, means = th.tensor(0.55).view(1, 1, 1), th.tensor([0.4, 0.7, -0.5, -0.1]).view(4, 1, 1)
+    assert share_a_peak(q, elite, q(elite), means).flatten().tolist() == [True, True, False, False]
 
 
 def test_algorithm_3_ranks_after_climbing():
@@ -85,7 +88,7 @@ def test_algorithm_3_ranks_after_climbing():
         def sample(self, n):
             return th.tensor([-0.4, 0.1]).view(2, 1, 1)
 
-    elites, _ = model.make_update().find_elites(q, Fixed(), model.policy.actions)
+    elites, *_ = model.make_update().find_elites(q, Fixed(), model.policy.actions)
     assert elites.item() == pytest.approx(0.6, abs=0.01)
 
 
@@ -94,7 +97,7 @@ def with_known_q(env, q_function, policy_kwargs=None, **kwargs):
     policy_kwargs = {"net_arch": {"pi": [32, 32], "qf": []}, "normalize_observations": False} | (policy_kwargs or {})
     sizes = {"batch_size": 48, "actor_batch_size": 48, "learning_starts": 500}
     model = small(env=env, policy_kwargs=policy_kwargs, learning_rate=3e-3, **sizes, **kwargs).learn(500)
-    model.critic.q_function = q_function
+    model.critic.q_function = lambda features, pessimism: q_function(features)
     return model
 
 
@@ -122,12 +125,15 @@ def test_the_mixture_leaves_a_wide_peak_for_a_higher_narrow_one(n_components, mo
     assert (q_function(obs)(model.actor.max_action(obs)[None]).mean() > 0.9) == moves
 
 
-@pytest.mark.parametrize(("learning_rate", "expected"), [(None, 3e-4), (1.2e-3, 1.2e-3)])
-def test_only_the_default_rate_decays(learning_rate, expected):
-    model = small(learning_rate=learning_rate, compile=False).learn(12)
-    assert model.critic.optimizer.param_groups[0]["lr"] == 1.2e-3
-    model._n_updates = 320_000
-    model.train(1)
-    assert [optimizer.param_groups[0]["lr"] for optimizer in (model.actor.optimizer, model.critic.optimizer)] == pytest.approx(
-        [expected] * 2
-    )
+@pytest.mark.parametrize("one_component_per_peak", [True, False])
+def test_a_peak_that_jitters_is_not_tiled(one_component_per_peak):
+    """An Expert's peak moves from update to update where actions hardly matter. Competing components each take a part."""
+
+    def q_function(obs):
+        peak = 0.4 * th.randn(()).sign()
+        return lambda actions: -(actions - peak).square().sum(dim=2)
+
+    model = with_known_q(SpacesEnv(), q_function, one_component_per_peak=one_component_per_peak)
+    model.train(400)
+    actions = model.actor.max_action(th.linspace(-1, 1, 200).unsqueeze(1))
+    assert (actions.abs().max() < 0.2) == one_component_per_peak

@@ -34,7 +34,7 @@ def test_expert_matches_plain_torch_layers(batch_norm):
 def test_categorical_loss_is_least_at_the_target(n_bins):
     head, targets = CategoricalValue(n_bins), th.linspace(-1, 1, 37) / 1.3
     logits = th.zeros(1, n_bins, 37, requires_grad=True)
-    (gradient,) = th.autograd.grad(head.loss(logits, targets) * 37, logits)
+    (gradient,) = th.autograd.grad(head.loss(logits, targets).sum(), logits)
     best_logits = (1 / n_bins - gradient).clamp(min=1e-12).log()  # The gradient is the prediction less the best prediction
     th.testing.assert_close(head.value(best_logits)[0], targets, atol=1e-3, rtol=0)
 
@@ -51,3 +51,11 @@ def test_training_normalizes_both_halves_of_the_joint_batch_together():
     th.testing.assert_close(expert.next_values(transitions)[0], next_values)
     th.testing.assert_close(hidden.running_mean, 0.1 * product.mean(0))
     th.testing.assert_close(expert.loss(transitions, th.ones(8)), (values - 1).square().mean())
+
+
+def test_a_batch_that_is_not_trusted_changes_no_statistic():
+    expert = small().learn(20).critic
+    before, (features, actions) = expert.layers[0].running_mean.clone(), (5 + th.randn(8, 4)).split([3, 1], dim=1)
+    transitions = Transitions(features, actions, None, None, features, actions, trust=0.0)
+    th.testing.assert_close(expert.next_values(transitions), expert.values(features, actions[None])[:, 0])
+    assert th.equal(expert.layers[0].running_mean, before)

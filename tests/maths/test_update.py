@@ -28,10 +28,10 @@ def weights_of(critic):
 
 
 def linear_model():
-    networks = {"net_arch": [], "n_bins": None, "n_components": 1, "min_std": STD, "max_std": STD, "average_actor": False}
+    networks = {"net_arch": [], "n_bins": None, "n_components": 1, "min_std": STD, "max_std": STD}
     plain = {"normalize_values": False, "normalize_observations": False, "optimizer_class": th.optim.SGD}
     search = {"n_candidates": 4, "n_uniform_candidates": 0, "elite_fraction": 0.5, "ascent_step_size": 0.05}
-    settings = {"gamma": GAMMA, "tau": TAU, "learning_rate": RATE, "target_policy_noise": 0}
+    settings = {"gamma": GAMMA, "tau": TAU, "learning_rate": RATE, "target_policy_noise": 0, "pessimism": 1, "smoothing": 0}
     model = small(env=SpacesEnv(), policy_kwargs=networks | plain, **search, **settings)
     with th.no_grad():
         for critic, values in [(model.critic, ONLINE), (model.critic_target, TARGET)]:

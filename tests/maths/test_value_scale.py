@@ -2,10 +2,11 @@ import pytest
 import torch as th
 
 from sb3_actor_expert.common.value_scale import ValueScale
+from tests.helpers import small
 
 
-def update(scale, rewards, targets, gamma=0.9, tau=0.1):
-    return scale.update(th.tensor(rewards), th.tensor(targets), gamma, tau)
+def update(scale, rewards, targets, gamma=0.9, tau=0.1, forgetting=0.0):
+    return scale.update(th.tensor(rewards), th.tensor(targets), gamma, tau, forgetting)
 
 
 def test_the_first_targets_set_the_interval_with_headroom():
@@ -24,6 +25,22 @@ def test_the_interval_moves_gradually_to_hold_a_larger_target():
     for _ in range(200):
         update(scale, [1.0], [6.0])
     th.testing.assert_close(scale.center_and_radius, th.tensor([3.0, 3.9]))
+
+
+def test_the_interval_recovers_from_an_extreme_that_does_not_return():
+    scale = ValueScale(enabled=True)
+    update(scale, [-1e4], [-1e4])
+    for _ in range(1000):
+        update(scale, [-1.0], [-6.0], forgetting=0.01)
+    th.testing.assert_close(scale.center_and_radius, th.tensor([-3.0, 3.9]))
+
+
+def test_an_extreme_that_returns_once_a_pass_stays_inside():
+    model = small().learn(10)
+    scale, forgetting = ValueScale(enabled=True), model.make_update().forgetting
+    for step in range(1000):
+        update(scale, [-1e3], [-1e3 if step % 50 == 0 else -1.0], forgetting=forgetting)
+        assert scale.normalize(th.tensor(-1e3)) > -1
 
 
 def test_targets_stay_within_what_the_rewards_allow():

@@ -30,22 +30,44 @@ def ascend(
     n_steps: int,
     step_size: Scalar,
     normalize: bool,
-    decay: Scalar = 0.0,
 ) -> th.Tensor:
     """
     Algorithm 3's gradient ascent on Q.
 
     :param project: Gives the nearest valid actions, after each step
     :param normalize: Divide each action's gradient by its root mean square, so that ``step_size`` is a distance
-    :param decay: Each step also pulls the action towards zero, by this times ``step_size``, along the directions in which
-        Q does not change. In many dimensions Q says little about most directions, and they would drift to the bounds.
     """
     for _ in range(n_steps):
-        with th.enable_grad():
-            actions = actions.detach().requires_grad_()
-            (gradient,) = th.autograd.grad(q(actions).sum(), actions)
-        actions = actions.detach()
-        direction = gradient / (gradient.square().mean(dim=2, keepdim=True).sqrt() + 1e-20)
-        sideways = actions - (actions * direction).mean(dim=2, keepdim=True) * direction
-        actions = project(actions + step_size * ((direction if normalize else gradient) - decay * sideways))
+        gradient = _gradient(q, actions)
+        actions = project(actions + step_size * (gradient / (_root_mean_square(gradient) + 1e-20) if normalize else gradient))
     return actions
+
+
+def mean_slope(q: QFunction, actions: th.Tensor) -> th.Tensor:
+    """How steep Q is at these actions, on average over the states."""
+    return _root_mean_square(_gradient(q, actions)).mean()
+
+
+def _gradient(q: QFunction, actions: th.Tensor) -> th.Tensor:
+    with th.enable_grad():
+        actions = actions.detach().requires_grad_()
+        return th.autograd.grad(q(actions).sum(), actions)[0]
+
+
+def _root_mean_square(gradient: th.Tensor) -> th.Tensor:
+    return gradient.square().mean(dim=2, keepdim=True).sqrt()
+
+
+def share_a_peak(q: QFunction, actions: th.Tensor, values: th.Tensor, others: th.Tensor) -> th.Tensor:
+    """
+    Whether each of ``actions``, whose ``values`` are known, is on the same peak of Q as each of ``others``.
+
+    Halfway between two points on one concave peak, Q has made at least half of its rise from the lower to the higher.
+    Between two peaks it sags. A quarter of the rise tells the two apart, with room for Q's roughness.
+
+    :return: (actions, others, states)
+    """
+    midpoints = (actions.unsqueeze(1) + others) / 2
+    other_values, midpoint_values = q(th.cat([others, midpoints.flatten(0, 1)])).tensor_split([len(others)])
+    lower, higher = th.minimum(values.unsqueeze(1), other_values), th.maximum(values.unsqueeze(1), other_values)
+    return midpoint_values.view_as(lower) >= lower.lerp(higher, 0.25)

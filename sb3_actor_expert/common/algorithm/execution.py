@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch as th
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
-from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
+from sb3_actor_expert.common.algorithm.schedules import Schedules
 from sb3_actor_expert.common.compilation.executor import Executor, Mode
 from sb3_actor_expert.common.compilation.graph import Function
 
@@ -11,7 +11,7 @@ from sb3_actor_expert.common.compilation.graph import Function
 AUTO_COMPILE_UPDATES = 10_000
 
 
-class Execution(CheckedOffPolicyAlgorithm):
+class Execution(Schedules):
     """Decides whether the model's functions are compiled."""
 
     def _setup_model(self) -> None:
@@ -34,8 +34,7 @@ class Execution(CheckedOffPolicyAlgorithm):
     def _planned_updates(self) -> float:
         assert isinstance(self.train_freq, TrainFreq)
         steps_left = max(self._total_timesteps - self.num_timesteps, 0)
-        if self.gradient_steps < 0:
-            return steps_left
         if self.train_freq.unit == TrainFrequencyUnit.EPISODE:
-            return 0  # The length of episodes is unknown
-        return steps_left * self.gradient_steps / (self.train_freq.frequency * self.n_envs)
+            return steps_left if self.gradient_steps == -1 else 0  # The length of episodes is unknown
+        n_collected = self.train_freq.frequency * self.n_envs
+        return steps_left * self._gradient_steps(n_collected) / n_collected

@@ -1,13 +1,24 @@
+import copy
 from typing import Any, TypeVar
 
+import torch as th
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
+from stable_baselines3.common.save_util import load_from_zip_file
 
-from sb3_actor_expert.common.arguments import argument_names, check_int, check_names
+from sb3_actor_expert.common.arguments import argument_names, check_int, check_names, plain_numbers
 from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
+from sb3_actor_expert.common.data.buffers import end_episodes, set_n_steps
 from sb3_actor_expert.common.saving.defaults import saved_defaults
 from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
-from sb3_actor_expert.common.saving.formats import FORMAT_VERSION, check_format, check_saved_model, migrate_model
+from sb3_actor_expert.common.saving.formats import (
+    FORMAT_VERSION,
+    arguments_added_since,
+    check_format,
+    check_saved_model,
+    migrate_model,
+    migrate_optimizer,
+)
 from sb3_actor_expert.common.types import PathOrFile
 
 SelfModel = TypeVar("SelfModel", bound="Persistence")
@@ -31,6 +42,22 @@ class Persistence(CheckedOffPolicyAlgorithm):
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", *(f"{name}.optimizer" for name in self.policy.trained_networks())], []
 
+    def get_parameters(self) -> dict[str, dict]:
+        parameters = super().get_parameters()
+        return {name: plain_numbers(state) if name.endswith("optimizer") else state for name, state in parameters.items()}
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
+        """Load weights and optimizers as SB3 does, from any release."""
+        saved: Any = load_path_or_dict
+        parameters: Any = dict(
+            saved if isinstance(saved, dict) else load_from_zip_file(saved, load_data=False, device=device)[1]
+        )
+        for name, network in self.policy.trained_networks().items():
+            if (key := f"{name}.optimizer") in parameters:
+                # Without a copy, the optimizer would share its state with the model that gave it
+                parameters[key] = migrate_optimizer(copy.deepcopy(parameters[key]), network.optimizer)
+        super().set_parameters(parameters, exact_match, device)
+
     def save(self, path: PathOrFile, *args: Any, **kwargs: Any) -> None:
         """Save the model as SB3 does. If saving fails, a file that was at ``path`` stays whole."""
         with atomic_write(path, ".zip") as file:
@@ -41,7 +68,10 @@ class Persistence(CheckedOffPolicyAlgorithm):
         """Load a model as SB3 does. Further keyword arguments replace the saved ones, and are checked like them."""
         own_names = ["custom_objects", "print_system_info", "force_reset"]
         check_names("argument", kwargs, [*own_names, *(name for name in argument_names(cls) if name != "policy")])
-        check_saved_model(path, cls.name)
+        version = check_saved_model(path, cls.name)
+        kwargs = {
+            name: value for name, value in arguments_added_since(version).items() if name in argument_names(cls)
+        } | kwargs
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = check_int("stats_window_size", kwargs.pop("stats_window_size"))
         return super().load(path, *args, **kwargs)
@@ -71,7 +101,7 @@ class Persistence(CheckedOffPolicyAlgorithm):
             if getattr(loaded, name) != expected:
                 raise ValueError(f"The buffer in {path} has {name} {getattr(loaded, name)}, but the model has {expected}")
         if self.replay_buffer_class is None and type(loaded) in (ReplayBuffer, NStepReplayBuffer):
-            # These two store the same arrays, and differ only in how they sample
-            loaded.__class__ = NStepReplayBuffer if self.n_steps > 1 else ReplayBuffer
-            loaded.n_steps, loaded.gamma = self.n_steps, self.gamma
+            set_n_steps(loaded, self.n_steps, self.gamma)
+        if truncate_last_traj:
+            end_episodes(loaded)
         self.replay_buffer = loaded

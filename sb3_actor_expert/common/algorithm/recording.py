@@ -1,20 +1,57 @@
+import copy
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
+from sb3_actor_expert.common.data.buffers import count_terminations, end_episodes
 from sb3_actor_expert.common.data.checks import check_finite
 from sb3_actor_expert.common.types import Observation
+
+#: The names in SB3's `collect_rollouts` of the arguments of `_store_transition`
+_STEP_LOCALS = ("buffer_actions", "new_obs", "rewards", "dones", "infos")
 
 
 class Recording(CheckedOffPolicyAlgorithm):
     """Sees that what the replay buffer stores is finite, and really happened."""
 
-    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
-        result = super()._setup_learn(*args, **kwargs)
+    #: Whether an episode has ever ended other than at a time limit
+    _has_terminated = False
+
+    def _setup_learn(
+        self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
+    ) -> tuple[int, BaseCallback]:
+        if self.replay_buffer is not None:
+            self._has_terminated = self._has_terminated or count_terminations(self.replay_buffer) > 0
+            if reset_num_timesteps or self._last_obs is None:
+                end_episodes(self.replay_buffer)  # The environments are about to be reset
+        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
         check_finite("observation", self._last_obs, self.num_timesteps)
+        self._last_obs = copy.deepcopy(self._last_obs)
         return result
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        *args: Any,
+        **kwargs: Any,
+    ) -> RolloutReturn:
+        rollout = super().collect_rollouts(env, callback, train_freq, replay_buffer, *args, **kwargs)
+        if not rollout.continue_training:
+            # When a callback stops it, SB3 returns before it stores the step that the environments have already taken
+            step = callback.locals
+            self._update_info_buffer(step["infos"], step["dones"])
+            self._store_transition(replay_buffer, *(step[name] for name in _STEP_LOCALS))
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            self._episode_num += int(step["dones"].sum())
+        return rollout
 
     def _store_transition(
         self,
@@ -31,5 +68,7 @@ class Recording(CheckedOffPolicyAlgorithm):
         check_finite("observation", normalized.old_obs if normalized else new_obs, self.num_timesteps)
         for index in dones.nonzero()[0]:
             check_finite("observation", infos[index].get("terminal_observation", 0.0), self.num_timesteps)
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+            self._has_terminated = self._has_terminated or not infos[index].get("TimeLimit.truncated", False)
+        # SB3 keeps `new_obs` until the next step, by when a VecEnv that reuses its array has overwritten it
+        super()._store_transition(replay_buffer, buffer_action, copy.deepcopy(new_obs), reward, dones, infos)
         self._n_transitions += self.n_envs

@@ -23,28 +23,43 @@ class QLearningUpdate:
 
     #: By the name of the network
     learning_rates: dict[str, Scalar]
+    #: How far a batch stands for all that the model has learned from, from 0 to 1. Running statistics move that fast.
+    trust: Scalar
+    #: The share by which the value scale shrinks, where no target needs it
+    forgetting: Scalar
     gamma: Scalar
     tau: Scalar
     target_policy_noise: Scalar
+    pessimism: Scalar
 
     def step(self, policy: Any, batch: Batch) -> Metrics:
         """The observations of ``batch`` are already encoded."""
-        critic, target = policy.critic, policy.critic_target
-        features = critic.features_extractor(batch.observations)
+        return self.td_step(policy, self.make_transitions(policy, batch))
+
+    def make_transitions(self, policy: QPolicy, batch: Batch) -> Transitions:
+        """Extract the features of s and s', and choose a'."""
+        features = policy.critic.features_extractor(batch.observations)
         with th.no_grad():
-            next_features = target.features_extractor(batch.next_observations)
+            next_features = policy.critic_target.features_extractor(batch.next_observations)
             max_actions = policy.bootstrap_actions(batch.next_observations, next_features)
         discounts = (self.gamma if batch.discounts is None else batch.discounts) * (1 - batch.dones)
-        transitions = Transitions(
+        return Transitions(
             features=features,
             actions=batch.actions.float(),
             rewards=batch.rewards.float().flatten(),
             discounts=discounts.float().flatten(),
             next_features=next_features,
             next_actions=policy.actions.perturb(max_actions, self.target_policy_noise),
+            weights=1.0 if batch.weights is None else batch.weights.float().flatten(),
+            trust=self.trust,
         )
 
-        targets = critic.td_targets(target, transitions, self.gamma, self.tau)
+    def td_step(self, policy: QPolicy, transitions: Transitions) -> Metrics:
+        critic, target = policy.critic, policy.critic_target
+        targets = critic.td_targets(target, transitions, self.pessimism)
+        if critic.is_frozen:  # Its statistics and its value scale must not move either
+            return {"q_value": targets.mean()}
+        targets = critic.value_scale.update(transitions.rewards, targets, self.gamma, self.tau, self.forgetting)
         loss = critic.loss(transitions, targets)
         optimizer_step(critic.optimizer, loss, self.learning_rates["critic"])
         critic.constrain()
@@ -63,13 +78,14 @@ class QLearningUpdate:
 
 def apply_update(policy: QPolicy, update: QLearningUpdate, batch: Batch) -> Metrics:
     """Encode a batch from the replay buffer, once for all the networks, and learn from it."""
-    critic = policy.critic
-    critic.normalizer.update(batch.observations)
+    critic, networks = policy.critic, policy.trained_networks().values()
+    if not any(network.is_frozen for network in networks):  # New statistics would change a frozen network's outputs
+        critic.normalizer.update(batch.observations, update.trust)
     obs, next_obs = critic.encode(batch.observations), critic.encode(batch.next_observations)
 
     # Of all the modules, only a features extractor can have a training mode that matters, such as dropout.
     # Switching is slow, so it is done in here, where a compiled update skips it.
-    extractors = [network.features_extractor.train() for network in policy.trained_networks().values()]
+    extractors = [network.features_extractor.train() for network in networks]
     try:
         with th.enable_grad():
             metrics = update.step(policy, batch._replace(observations=obs, next_observations=next_obs))

@@ -15,6 +15,7 @@ from typing import Any
 import torch as th
 from torch import nn
 
+from sb3_actor_expert.common.compilation.cache import verified_cache
 from sb3_actor_expert.common.compilation.inputs import Input, map_inputs
 from sb3_actor_expert.common.compilation.snapshot import state_tensors
 
@@ -109,7 +110,9 @@ def _record(function: Callable[..., list[th.Tensor]], arguments: list[th.Tensor]
 
 
 def _compile(graph: th.fx.GraphModule, inputs: list[th.Tensor]) -> Callable[..., Sequence[th.Tensor]]:
-    import torch._inductor  # Slow to import
+    # These are slow to import
+    from torch._inductor import standalone_compile
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
 
     key = repr((graph.code, [(x.shape, x.stride(), x.dtype, x.device) for x in inputs], th.get_num_threads()))
     if key not in _KERNELS:
@@ -122,10 +125,14 @@ def _compile(graph: th.fx.GraphModule, inputs: list[th.Tensor]) -> Callable[...,
             "size_asserts": False,
             # The rows are too short to gain from it, and Inductor warns about each one
             "online_softmax": False,
+            # Precompiled headers are kept outside the verified cache, and take about as long to build as they save
+            "cpp_cache_precompile_headers": False,
         }
-        with th.no_grad():
+        with verified_cache("the probes of the CPU, which all graphs share"):
+            pick_vec_isa()
+        with verified_cache(key), th.no_grad():
             # Unlike `torch._inductor.compile`, this uses the cache on disk
-            _KERNELS[key] = torch._inductor.standalone_compile(
+            _KERNELS[key] = standalone_compile(
                 graph, [*inputs], dynamic_shapes="from_example_inputs", options={"config_patches": options}
             )
     return _KERNELS[key]

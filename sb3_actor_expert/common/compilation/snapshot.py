@@ -86,7 +86,7 @@ class Snapshot:
 
 
 def watch_side_effects(module: nn.Module) -> Callable[[], bool]:
-    """Returns a test of whether a user's module has since changed an attribute, or drawn from Python's or NumPy's generator."""
+    """A test of whether a user's module has since changed an attribute, or drawn from Python's or NumPy's generator."""
     if all(type(part).__module__.partition(".")[0] in _STATELESS_PACKAGES for part in module.modules()):
         return lambda: False
 

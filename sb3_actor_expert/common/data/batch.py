@@ -19,6 +19,8 @@ class Batch(NamedTuple):
     dones: th.Tensor
     #: Those of n-step returns. None stands for gamma.
     discounts: th.Tensor | None = None
+    #: Factors on each transition's loss, if the buffer's samples have them
+    weights: th.Tensor | None = None
 
     def first_observations(self, n: int) -> PyTorchObs:
         obs = self.observations
@@ -32,4 +34,5 @@ def sample_batch(buffer: ReplayBuffer, batch_size: int, env: VecNormalize | None
         samples = buffer.sample(batch_size, env=env)
     finally:
         buffer.device = device
-    return Batch._make(getattr(samples, name, None) for name in Batch._fields)
+    batch = Batch._make(getattr(samples, name, None) for name in Batch._fields)
+    return batch if batch.weights is None else batch._replace(weights=th.as_tensor(batch.weights))

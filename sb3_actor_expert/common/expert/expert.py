@@ -8,6 +8,7 @@ from sb3_actor_expert.common.arguments import check_bool, check_int
 from sb3_actor_expert.common.critic import Critic, Transitions
 from sb3_actor_expert.common.expert.heads import CategoricalValue, ScalarValue
 from sb3_actor_expert.common.expert.layers import EnsembleLayer, InputGain
+from sb3_actor_expert.common.types import Scalar
 
 
 class Expert(Critic):
@@ -65,13 +66,13 @@ class Expert(Critic):
         by_action = (action_weight @ actions.flatten(0, 1).T).unflatten(1, actions.shape[:2])
         return (state_weight @ features.T).unsqueeze(1) + by_action
 
-    def _last_hidden(self, features: th.Tensor, actions: th.Tensor, batch_statistics: bool) -> th.Tensor:
+    def _last_hidden(self, features: th.Tensor, actions: th.Tensor, trust: Scalar | None = None) -> th.Tensor:
         """The last hidden layer before its activation, or the outputs if there is no hidden layer."""
         first = self.layers[0]
         product = self._first_product(self.input_gain(first.weight).flatten(0, 1), features, actions)
-        hidden = first.normalize_and_shift(product.view(*first.weight.shape[:2], -1), batch_statistics)
+        hidden = first.normalize_and_shift(product.view(*first.weight.shape[:2], -1), trust)
         for depth in range(1, len(self.activations)):
-            hidden = self.layers[depth](self.activations[depth - 1](hidden), batch_statistics)
+            hidden = self.layers[depth](self.activations[depth - 1](hidden), trust)
         return hidden
 
     def _outputs(self, last_hidden: th.Tensor) -> th.Tensor:
@@ -81,19 +82,20 @@ class Expert(Critic):
         """The outputs for (s, a), or for (s', a')."""
         features, actions = (transitions.features, transitions.next_features), (transitions.actions, transitions.next_actions)
         if not self.batch_norm:
-            return self._outputs(self._last_hidden(features[of_next], actions[of_next][None], batch_statistics=False))
-        joint = self._last_hidden(th.cat(features), th.cat(actions)[None], batch_statistics=True)
+            return self._outputs(self._last_hidden(features[of_next], actions[of_next][None]))
+        joint = self._last_hidden(th.cat(features), th.cat(actions)[None], transitions.trust)
         return self._outputs(joint.unflatten(2, (2, -1))[:, :, int(of_next)])
 
     def values(self, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        outputs = self._outputs(self._last_hidden(features, actions, batch_statistics=False))
+        outputs = self._outputs(self._last_hidden(features, actions))
         return self.head.value(outputs).unflatten(1, actions.shape[:2])
 
     def next_values(self, transitions: Transitions) -> th.Tensor:
         return self.head.value(self._training_outputs(transitions, of_next=True))
 
     def loss(self, transitions: Transitions, targets: th.Tensor) -> th.Tensor:
-        return self.head.loss(self._training_outputs(transitions, of_next=False), self.value_scale.normalize(targets))
+        losses = self.head.loss(self._training_outputs(transitions, of_next=False), self.value_scale.normalize(targets))
+        return (transitions.weights * losses).mean()
 
     def constrain(self) -> None:
         for layer in self.layers:

@@ -1,4 +1,4 @@
-"""How the Expert's outputs (critics, outputs, rows) stand for values (critics, rows), and how they are trained."""
+"""How the Expert's outputs (critics, outputs, rows) stand for values, and their losses. Both are (critics, rows)."""
 
 import torch as th
 from torch import nn
@@ -15,7 +15,7 @@ class ScalarValue(nn.Module):
         return outputs[:, 0]
 
     def loss(self, outputs: th.Tensor, targets: th.Tensor) -> th.Tensor:
-        return (self.value(outputs) - targets).square().mean()
+        return (self.value(outputs) - targets).square()
 
 
 class CategoricalValue(nn.Module):
@@ -47,4 +47,4 @@ class CategoricalValue(nn.Module):
         distances = (targets.clamp(-1, 1) - self.bins) * (self.n_outputs - 1) / 2
         # The floor keeps far bins from underflowing to denormal numbers, on which CPUs crawl
         wanted = (-0.5 * (distances / self.SMOOTHING).square()).clamp(min=-30).softmax(dim=0)
-        return -(wanted * outputs.log_softmax(dim=1)).sum(dim=1).mean()
+        return -(wanted * outputs.log_softmax(dim=1)).sum(dim=1)

@@ -6,9 +6,14 @@ import torch as th
 import torch.nn.functional as F
 from torch import nn
 
+from sb3_actor_expert.common.types import Scalar
+
 
 class EnsembleLayer(nn.Module):
     """One linear layer of every critic, optionally with batch norm. It costs one batched product and one batch norm."""
+
+    #: As in torch's batch norm
+    MOMENTUM, EPSILON = 0.1, 1e-5
 
     running_mean: th.Tensor
     running_var: th.Tensor
@@ -25,22 +30,33 @@ class EnsembleLayer(nn.Module):
             self.register_buffer("running_mean", th.zeros(n_critics * n_outputs))
             self.register_buffer("running_var", th.ones(n_critics * n_outputs))
 
-    def forward(self, inputs: th.Tensor, batch_statistics: bool = False) -> th.Tensor:
-        return self.normalize_and_shift(th.bmm(self.weight, inputs), batch_statistics)
+    def forward(self, inputs: th.Tensor, trust: Scalar | None = None) -> th.Tensor:
+        return self.normalize_and_shift(th.bmm(self.weight, inputs), trust)
 
-    def normalize_and_shift(self, product: th.Tensor, batch_statistics: bool) -> th.Tensor:
-        """The layer's outputs, given the product of ``weight`` and its inputs."""
+    def normalize_and_shift(self, product: th.Tensor, trust: Scalar | None) -> th.Tensor:
+        """
+        The layer's outputs, given the product of ``weight`` and its inputs.
+
+        :param trust: In training, the weight of the batch's statistics against the running ones. Plain batch norm has 1.
+        """
+        shape = len(product), -1, 1
         if not self.batch_norm:
-            return product + self.bias.view(len(product), -1, 1)
-        channels = product.reshape(1, len(self.bias), -1)
-        outputs = F.batch_norm(channels, self.running_mean, self.running_var, 1 + self.gain, self.bias, batch_statistics)
-        return outputs.view_as(product)
+            return product + self.bias.view(shape)
+        mean, variance = self.running_mean.view(shape), self.running_var.view(shape)
+        if trust is not None:
+            batch_mean = product.mean(dim=2, keepdim=True)
+            batch_variance = (product - batch_mean).square().mean(dim=2, keepdim=True)
+            mean, variance = mean.clone().lerp(batch_mean, trust), variance.clone().lerp(batch_variance, trust)
+            self.running_mean.lerp_(mean.detach().flatten(), self.MOMENTUM * trust)
+            self.running_var.lerp_(variance.detach().flatten(), self.MOMENTUM * trust)
+        scale = (1 + self.gain.view(shape)) * (variance + self.EPSILON).rsqrt()
+        return th.addcmul(self.bias.view(shape), product - mean, scale)
 
     @th.no_grad()
     def constrain(self) -> None:
         # Batch norm ignores a row's length, so growing rows would only shrink the effective learning rate.
         # Lyle et al. (2024), https://arxiv.org/abs/2407.01800
-        if self.batch_norm:
+        if self.batch_norm and self.weight.requires_grad:
             self.weight.copy_(F.normalize(self.weight, dim=2))
 
 

@@ -1,8 +1,11 @@
 """The version of saved files, and the migration of older ones."""
 
 import contextlib
+import copy
 import json
+import re
 import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +35,6 @@ _FORMAT_1_OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "ActorExpert": {
         "n_components": 4,
         "min_std": 0.1,
-        "average_actor": True,
         "max_std": 1.0,
         "n_critics": 2,
         "share_features_extractor": False,
@@ -49,8 +51,8 @@ def check_format(path: PathOrFile, version: int) -> None:
         raise ValueError(f"{path} has format {version}, which is newer than {FORMAT_VERSION}: upgrade sb3_actor_expert")
 
 
-def check_saved_model(path: PathOrFile, algorithm: str) -> None:
-    """Refuse a file that is damaged, or that another algorithm or a newer format wrote, before anything is unpickled."""
+def check_saved_model(path: PathOrFile, algorithm: str) -> int:
+    """The file's format. Refuse one that is damaged, newer or another algorithm's, before anything is unpickled."""
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(open_path(path, "r", suffix="zip")) if isinstance(path, str | Path) else path
         with refusing_damage(path, "model"), zipfile.ZipFile(file) as archive:
@@ -58,6 +60,16 @@ def check_saved_model(path: PathOrFile, algorithm: str) -> None:
     if data.get("_algorithm") != algorithm:
         raise ValueError(f"{path} was saved by {data.get('_algorithm', 'another algorithm')}, not by {algorithm}")
     check_format(path, data["_format_version"])
+    return data["_format_version"]
+
+
+def arguments_added_since(version: int) -> dict[str, Any]:
+    """The algorithms' arguments that a file of this format lacks, with the values that it gets."""
+    return (
+        {"target_update_interval": 1, "pessimism": 1.0, "one_component_per_peak": True, "smoothing": 0.0}
+        if version == 1
+        else {}
+    )
 
 
 def migrate_model(attributes: dict[str, Any], lineage: list[str]) -> None:
@@ -70,4 +82,69 @@ def migrate_model(attributes: dict[str, Any], lineage: list[str]) -> None:
         own_defaults = next((_FORMAT_1_OWN_DEFAULTS[name] for name in lineage if name in _FORMAT_1_OWN_DEFAULTS), {})
         attributes["_policy_defaults"] = _FORMAT_1_POLICY_DEFAULTS | own_defaults
         attributes["_default_rate"] = 1.2e-3
+        attributes.pop("action_decay", None)
+        if "ActorExpert" in lineage:
+            attributes["policy_kwargs"] = _without_averaging({"average_actor": True} | attributes["policy_kwargs"])
     attributes["_format_version"] = FORMAT_VERSION
+
+
+def _without_averaging(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 acted by a running average of the Actor, which now becomes the Actor. Its extractor was never shared."""
+    if arguments.pop("average_actor", False) and arguments.get("share_features_extractor"):
+        arguments["share_features_extractor"] = False
+    return arguments
+
+
+def migrate_policy_arguments(arguments: dict[str, Any], make_normalizer: Callable[..., nn.Module]) -> dict[str, Any]:
+    """The constructor's arguments from a policy's file, or an Actor's, in the current format."""
+    if "normalizer" in arguments:
+        # An Actor's file pickles it, with the attributes that it had then. Its statistics come with the weights.
+        enabled = len(arguments["normalizer"].standardizers) > 0
+        arguments["normalizer"] = make_normalizer(arguments["observation_space"], enabled, arguments["normalize_images"])
+    return _without_averaging(arguments)
+
+
+def migrate_weights(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The state dict of a policy, or of an Actor, in the current format. It gives the same actions and values."""
+    is_policy = "critic.value_scale.center_and_radius" in saved
+    if "n_transitions" in saved or not (is_policy or "n_averaged" in saved):
+        return saved
+
+    weights = copy.copy(saved)  # With the metadata that torch attaches
+    assert isinstance(weights, dict)
+    for name, tensor in saved.items():
+        if averaged := re.fullmatch(r"(actor\.|)averaged\.([01])\.(.*)", name):
+            prefix, index, rest = averaged.groups()
+            weights[f"{prefix}{('features_extractor', 'net')[int(index)]}.{rest}"] = weights.pop(name)
+        elif name in ("n_averaged", "actor.n_averaged"):
+            del weights[name]
+        elif name.endswith(".fourth_moment"):
+            prefix = name.removesuffix("fourth_moment")
+            del weights[name], weights[f"{prefix}variance"]
+            center, inverse_spread = weights.pop(f"{prefix}mean"), saved[f"{prefix}inverse_spread"]
+            varies = inverse_spread > 0
+            statistics = {
+                "center": center,
+                "last_reading": center,
+                "log_spread": th.where(varies, -inverse_spread.log(), 0.0),
+                "variety": varies.double(),
+                "compression": tensor.new_zeros(()),
+            }
+            weights.update({prefix + key: value for key, value in statistics.items()})
+    if is_policy:
+        # The nearest that format 1 has is the number of updates
+        counts = [float(tensor) for name, tensor in saved.items() if name.endswith(("standardizers.0.count", ".n_averaged"))]
+        weights["n_transitions"] = th.tensor(max(counts, default=0.0))
+    return weights
+
+
+def migrate_optimizer(saved: dict[str, Any], optimizer: th.optim.Optimizer) -> dict[str, Any]:
+    """An optimizer's state dict in the current format. Format 1 left out the weights that were built frozen."""
+    weights, groups = optimizer.param_groups[0]["params"], saved["param_groups"]
+    trained = [index for index, weight in enumerate(weights) if weight.requires_grad]
+    if len(groups) > 1 or not len(groups[0]["params"]) == len(trained) < len(weights):
+        return saved
+    return {
+        "state": {trained[index]: state for index, state in saved["state"].items()},
+        "param_groups": [groups[0] | {"params": list(range(len(weights)))}],
+    }

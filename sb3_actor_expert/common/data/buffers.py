@@ -1,0 +1,41 @@
+"""What the algorithms read from SB3's replay buffers, and change in them, besides adding and sampling."""
+
+import warnings
+
+import numpy as np
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+
+
+def count_transitions(buffer: ReplayBuffer | None) -> int:
+    return 0 if buffer is None else buffer.size() * buffer.n_envs
+
+
+def count_terminations(buffer: ReplayBuffer) -> int:
+    """Time limits do not count."""
+    return int(np.count_nonzero(buffer.dones[: buffer.size()] > buffer.timeouts[: buffer.size()]))
+
+
+def end_episodes(buffer: ReplayBuffer) -> None:
+    """Mark the episodes in progress as cut short, so that n-step returns and HER do not join them to the next ones."""
+    if buffer.size() == 0:
+        return
+    if isinstance(buffer, HerReplayBuffer):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # It warns in case the episode goes on
+            buffer.truncate_last_trajectory()
+    elif buffer.handle_timeout_termination or buffer.optimize_memory_usage or isinstance(buffer, NStepReplayBuffer):
+        last = buffer.pos - 1
+        # A buffer that does not handle time limits takes them for terminations, and so this too
+        if buffer.handle_timeout_termination:
+            buffer.timeouts[last] = np.maximum(buffer.timeouts[last], 1 - buffer.dones[last])
+        buffer.dones[last] = 1
+
+
+def set_n_steps(buffer: ReplayBuffer, n_steps: int, gamma: float) -> None:
+    """Make one of SB3's two plain buffers sample these returns. They store the same arrays, and differ only in sampling."""
+    if type(buffer) in (ReplayBuffer, NStepReplayBuffer) and not buffer.optimize_memory_usage:
+        buffer.__class__ = NStepReplayBuffer if n_steps > 1 else ReplayBuffer
+        vars(buffer).update(n_steps=n_steps, gamma=gamma)
+    elif n_steps > 1:
+        raise ValueError(f"`n_steps` must be 1 with this {type(buffer).__name__}, which cannot sample n-step returns")
