@@ -35,11 +35,10 @@ BipedalWalker-v3:
   <<: *default
   n_timesteps: 120000
 
-# From the highway-env package. HER can sample only once an episode has ended, which takes up to 500 steps.
+# From the highway-env package.
 parking-v0:
   policy: MultiInputPolicy
   n_timesteps: 30000
-  learning_starts: 500
   gamma: 0.98
   replay_buffer_class: HerReplayBuffer
 

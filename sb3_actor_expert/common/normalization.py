@@ -65,7 +65,8 @@ class Standardizer(nn.Module):
         """:param trust: Slows the statistics down, from 1 to 0"""
         rows = obs[: self.N_ROWS].double().reshape(-1, *self.center.shape)
         readings = th.cat([th.where(self.count > 0, self.last_reading, rows[:1]), rows]).sort(dim=0).values
-        median, tail = readings[len(readings) // 2], len(readings) // 9
+        middle, tail = (len(readings) - 1) // 2, len(readings) // 9
+        median = (readings[middle] + readings[-1 - middle]) / 2
         middle_range, full_range = readings[-1 - tail] - readings[tail], readings[-1] - readings[0]
         rounding = self.ROUNDING * median.abs()
         spread, varies = th.where(middle_range > rounding, middle_range, full_range) / 3, full_range > rounding

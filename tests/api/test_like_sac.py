@@ -68,7 +68,8 @@ class Extractor(BaseFeaturesExtractor):
         if kind == "weight norm":
             nn.utils.weight_norm(self.layer)
         self.lock = threading.Lock() if kind == "lock" else None
-        self.layer.requires_grad_(kind != "frozen")
+        if kind == "frozen":
+            self.layer.requires_grad_(False)
 
     def forward(self, obs):
         return self.layer(obs)
@@ -165,7 +166,7 @@ def test_a_her_model_loads_with_no_environment():
     loaded, obs = reloaded(model), sample(model.observation_space, 3)
     np.testing.assert_array_equal(loaded.predict(obs, deterministic=True)[0], model.predict(obs, deterministic=True)[0])
     loaded.set_env(Reach())
-    assert loaded.learn(5, reset_num_timesteps=False).learn(18, reset_num_timesteps=False)._n_updates > 2
+    assert loaded.learn(23, reset_num_timesteps=False)._n_updates == 2 + 4  # From the end of its first episode
 
 
 def test_wrappers_in_an_order_that_cannot_work_are_named():

@@ -9,7 +9,7 @@ import torch as th
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_actor_expert import ActorExpert
-from tests.helpers import SpacesEnv, small
+from tests.helpers import Chain, SpacesEnv, small
 
 
 def rate_of_the_next_update(model):
@@ -94,3 +94,9 @@ def test_the_target_moves_once_an_interval():
         model.learn(1, reset_num_timesteps=False)
         moved.append(not np.array_equal(before, model.critic_target.parameters_to_vector()))
     assert moved == [True, False, False] * 2
+
+
+@pytest.mark.parametrize(("terminates", "expected"), [(True, 1), (False, 0)])
+def test_pessimism_follows_terminations(terminates, expected):
+    model = small(env=Chain([1] * 5, terminates))
+    assert [model.learn(4, reset_num_timesteps=False).make_update().pessimism for _ in range(2)] == [0, expected]

@@ -87,6 +87,15 @@ def test_files_do_not_notice_new_defaults(folder, name, monkeypatch):
     assert_same_weights(load_and_train(), before)
 
 
+def test_set_parameters_takes_a_released_file():
+    folder = FOLDER / "format_1"
+    obs, actions, _ = expectation(folder, "defaults")
+    model = ActorExpert("MlpPolicy", "Pendulum-v1", buffer_size=1, device="cpu")
+    model.set_parameters(str(folder / "defaults.zip"))
+    np.testing.assert_allclose(model.predict(obs, deterministic=True)[0], actions, atol=1e-4)
+    assert model.policy.n_transitions == N_UPDATES
+
+
 def test_a_new_file_does_not_notice_new_defaults(algorithm, monkeypatch):
     model, file = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=1), io.BytesIO()
     model.save(file)

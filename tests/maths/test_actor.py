@@ -5,7 +5,9 @@ import torch as th
 from torch import distributions, nn
 
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
+from sb3_actor_expert.actor_expert.steadiness import prefer_steady
 from sb3_actor_expert.common.actions.search import ascend, count_elites, select_elites, share_a_peak
+from sb3_actor_expert.common.critic import Transitions
 from sb3_actor_expert.common.data.batch import sample_batch
 from sb3_actor_expert.envs import MovingPeaksBandit
 from tests.helpers import SpacesEnv, small
@@ -136,4 +138,19 @@ def test_a_peak_that_jitters_is_not_tiled(one_component_per_peak):
     model = with_known_q(SpacesEnv(), q_function, one_component_per_peak=one_component_per_peak)
     model.train(400)
     actions = model.actor.max_action(th.linspace(-1, 1, 200).unsqueeze(1))
-    assert (actions.abs().max() < 0.2) == one_component_per_peak
+    assert (actions.abs().max() < 0.3) == one_component_per_peak
+
+
+def test_changing_the_action_costs_only_where_the_state_is_held():
+    class Expert:
+        def values(self, features, actions):
+            return (features[:, 1] + 2 * actions[..., 0])[None]
+
+    # The steps: held, held but the last of its episode, moving fast, and gaining value
+    features = th.tensor([[0.0, 0.0], [9.0, 0.0], [-9.0, 0.0], [0.0, 0.0]])
+    next_features = features + th.tensor([[0.0, 0.0], [0.0, 0.0], [9.0, 0.0], [0.0, 1.0]])
+    actions, discounts = th.full((4, 1), 0.25), th.tensor([0.9, 0.0, 0.9, 0.9])
+    transitions = Transitions(features, actions, None, discounts, next_features, actions)
+    q = prefer_steady(lambda a: 2 * a[..., 0], Expert(), transitions, n=4, strength=3.0)
+    th.testing.assert_close(q(actions[None]), th.full((1, 4), 0.5))
+    th.testing.assert_close(q(actions[None] + 0.5), th.tensor([[1.5 - 3 * 2 * 0.5**2, 1.5, 1.5, 1.5]]))

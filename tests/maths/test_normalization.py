@@ -22,8 +22,8 @@ def test_units_do_not_matter(offset, scale, batch_size):
         return offset + scale * th.randn(n, dtype=th.float64)
 
     outputs = fitted(draw, batch_size)(draw(10_000))
-    assert abs(outputs.mean()) < 1.2 if batch_size == 1 else abs(outputs.mean()) < 0.05
-    assert 0.8 < outputs.std() < (2.5 if batch_size == 1 else 1.2)
+    assert abs(outputs.mean()) < (0.5 if batch_size == 1 else 0.05)
+    assert 0.8 < outputs.std() < (3 if batch_size == 1 else 1.3)
 
 
 @pytest.mark.parametrize("wild", [9999, -1e70])

@@ -27,11 +27,18 @@ def weights_of(critic):
     return th.cat([layer.weight[:, 0], layer.bias[:, None]], dim=1).detach().numpy()
 
 
-def linear_model():
+def linear_model(pessimism):
     networks = {"net_arch": [], "n_bins": None, "n_components": 1, "min_std": STD, "max_std": STD}
     plain = {"normalize_values": False, "normalize_observations": False, "optimizer_class": th.optim.SGD}
     search = {"n_candidates": 4, "n_uniform_candidates": 0, "elite_fraction": 0.5, "ascent_step_size": 0.05}
-    settings = {"gamma": GAMMA, "tau": TAU, "learning_rate": RATE, "target_policy_noise": 0, "pessimism": 1, "smoothing": 0}
+    settings = {
+        "gamma": GAMMA,
+        "tau": TAU,
+        "learning_rate": RATE,
+        "target_policy_noise": 0,
+        "pessimism": pessimism,
+        "smoothing": 0,
+    }
     model = small(env=SpacesEnv(), policy_kwargs=networks | plain, **search, **settings)
     with th.no_grad():
         for critic, values in [(model.critic, ONLINE), (model.critic_target, TARGET)]:
@@ -43,13 +50,14 @@ def linear_model():
 
 
 @pytest.mark.parametrize("discounts", [None, np.array([0.5, 0.7])], ids=["one step", "n steps"])
-def test_an_update_by_hand(discounts, monkeypatch):
-    model, noise = linear_model(), np.array([[-1.0, 0.3], [0.5, -2.0], [1.5, 0.0], [0.1, 1.0]])
+@pytest.mark.parametrize(("pessimism", "combine"), [(1, np.min), (0, np.mean)])
+def test_an_update_by_hand(discounts, pessimism, combine, monkeypatch):
+    model, noise = linear_model(pessimism), np.array([[-1.0, 0.3], [0.5, -2.0], [1.5, 0.0], [0.1, 1.0]])
     monkeypatch.setattr(th, "randn", lambda *_, **__: th.tensor(noise, dtype=th.float32)[..., None])
     batch = Batch(*map(column, (S, A, R, NEXT_S, DONE)), None if discounts is None else column(discounts))
     metrics = apply_update(model.policy, model.make_update(), batch)
 
-    next_values = (TARGET @ [NEXT_S, np.tanh(SLOPE * NEXT_S + OFFSET), [1, 1]]).min(axis=0)
+    next_values = combine(TARGET @ [NEXT_S, np.tanh(SLOPE * NEXT_S + OFFSET), [1, 1]], axis=0)
     targets = R + (GAMMA if discounts is None else discounts) * (1 - DONE) * next_values
     inputs = np.array([S, A, [1, 1]])
     errors = ONLINE @ inputs - targets

@@ -16,7 +16,7 @@ from sb3_actor_expert.common.algorithm.recording import Recording
 from sb3_actor_expert.common.algorithm.update import QLearningUpdate, apply_update
 from sb3_actor_expert.common.arguments import check_int
 from sb3_actor_expert.common.data.batch import sample_batch
-from sb3_actor_expert.common.data.buffers import count_transitions, set_n_steps
+from sb3_actor_expert.common.data.buffers import can_sample, count_transitions, set_n_steps
 from sb3_actor_expert.common.data.shocks import ShockLimiter
 from sb3_actor_expert.common.types import Observation
 
@@ -147,7 +147,8 @@ class ContinuousQLearning(Persistence, Exploration, Recording):
             log_interval=log_interval,
         )
         gradient_steps = self._gradient_steps(rollout.episode_timesteps)
-        if rollout.continue_training and self.num_timesteps > self.learning_starts and gradient_steps > 0:
+        is_ready = self.num_timesteps > self.learning_starts and can_sample(self.replay_buffer)
+        if rollout.continue_training and is_ready and gradient_steps > 0:
             self.train(gradient_steps=gradient_steps, batch_size=self.batch_size)
         return rollout.continue_training
 

@@ -11,6 +11,11 @@ def count_transitions(buffer: ReplayBuffer | None) -> int:
     return 0 if buffer is None else buffer.size() * buffer.n_envs
 
 
+def can_sample(buffer: ReplayBuffer | None) -> bool:
+    """HER samples only from episodes that have ended."""
+    return not isinstance(buffer, HerReplayBuffer) or bool(buffer.ep_length[: buffer.size()].any())
+
+
 def count_terminations(buffer: ReplayBuffer) -> int:
     """Time limits do not count."""
     return int(np.count_nonzero(buffer.dones[: buffer.size()] > buffer.timeouts[: buffer.size()]))
