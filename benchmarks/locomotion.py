@@ -38,12 +38,14 @@ def report_scores(agents: dict[str, pd.DataFrame]) -> None:
     for name, results in agents.items():
         finals = {task: results["final"][results["env"] == task].to_numpy(float) for task in LOCOMOTION}
         row = {task: f"{ends.mean():.0f}" for task, ends in finals.items() if len(ends)}
-        if min(map(len, finals.values())) >= 2:
-            scores = [score(task, ends) for task, ends in finals.items()]
-            for column, statistic in statistics.items():
+        n_seeds = min(map(len, finals.values()))
+        scores = [score(task, ends) for task, ends in finals.items()]
+        for column, statistic in statistics.items() if n_seeds else ():
+            row[column] = f"{statistic(*scores):.2f}"
+            if n_seeds > 1:
                 # Each task's seeds are resampled apart from the others'
                 low, high = stats.bootstrap(scores, statistic, method="percentile", rng=0).confidence_interval
-                row[column] = f"{statistic(*scores):.2f} ({low:.2f} to {high:.2f})"
+                row[column] += f" ({low:.2f} to {high:.2f})"
         rows.append({"agent": name} | row)
     for name in ("SAC", "CrossQ"):
         mean = np.mean([score(task, value) for task, value in PUBLISHED[name].items()])

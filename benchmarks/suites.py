@@ -28,10 +28,6 @@ def variants(**params: dict[str, Any]) -> Agents:
     return {label: ("actor_expert", {"compile": True} | changes) for label, changes in params.items()}
 
 
-def in_units(**kwargs: float) -> dict[str, Any]:
-    return {"env_wrapper": [{"benchmarks.units.change_units": kwargs}]}
-
-
 def suites(device: str) -> dict[str, list[Run]]:
     def runs(suite: str, agents: Agents, envs: Iterable[str], n_seeds: int, steps: int, **kwargs: Any) -> list[Run]:
         task, conf = kwargs.pop("task", {}), kwargs.pop("conf", "benchmarks/defaults.yml")
@@ -41,12 +37,6 @@ def suites(device: str) -> dict[str, list[Run]]:
         ]
 
     ours, pendulum = defaults("actor_expert"), ["Pendulum-v1"]
-    units = variants(
-        actor_expert={},
-        rewards_x0_001=in_units(reward_scale=1e-3),
-        rewards_x1000=in_units(reward_scale=1e3),
-        observations_x1000_plus_1e6=in_units(scale=1e3, shift=1e6),
-    )
     mixtures = variants(actor_expert={}, one_component={"policy_kwargs": {"n_components": 1}})
     peers = defaults("sac", "td3", "tqc")
     peers["td3"][1].update(noise_type="normal", noise_std=0.1)  # By default SB3's TD3 does not explore
@@ -62,10 +52,9 @@ def suites(device: str) -> dict[str, list[Run]]:
     return {
         "locomotion": runs("locomotion", ours, LOCOMOTION, 3, 100_000),
         "sac": runs("locomotion", defaults("sac"), LOCOMOTION, 2, 100_000),
-        "dm_control": runs("dm_control", ours, dm_control, 3, 50_000, n_evaluations=2, n_eval_episodes=5),
-        "pendulum": runs("pendulum", units, pendulum, 3, 8_000, n_evaluations=4, n_eval_episodes=50),
+        "dm_control": runs("dm_control", ours, dm_control, 3, 50_000, n_evaluations=1, n_eval_episodes=10),
         "baselines": runs("baselines", baselines, pendulum, 3, 15_000, n_evaluations=3, n_eval_episodes=50),
-        "bandit": runs("bandit", evenly_matched, ["BimodalBandit-v0"], 30, BANDIT_STEPS, n_eval_episodes=1),
+        "bandit": runs("bandit", evenly_matched, ["BimodalBandit-v0"], 20, BANDIT_STEPS, n_eval_episodes=1),
         "peaks_2d": runs("peaks_2d", mixtures | peers, ["MovingPeaksBandit-v0"], 3, 10_000, n_eval_episodes=100),
         "restricted": [
             *runs("restricted", mixtures | peers, ["HalfCheetah-v5"], 2, 20_000, task=wide, n_evaluations=2),

@@ -5,6 +5,8 @@ They are estimated from the replay batches, inside the update. So they describe 
 relabelled goals and ``VecNormalize`` included, and nothing but an update changes them.
 """
 
+import math
+
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -58,16 +60,16 @@ class Standardizer(nn.Module):
     def forward(self, obs: th.Tensor) -> th.Tensor:
         scaled = ((obs.double() - self.center) * self.inverse_spread).float()
         linear = scaled.clamp(-self.LINEAR_LIMIT, self.LINEAR_LIMIT)
-        compressed = (self.KNEE * (scaled / self.KNEE).asinh()).clamp(-self.LIMIT, self.LIMIT)
+        compressed = (self.KNEE * _asinh(scaled / self.KNEE)).clamp(-self.LIMIT, self.LIMIT)
         return linear.lerp(compressed, self.compression)
 
     def update(self, obs: th.Tensor, trust: Scalar = 1.0) -> None:
         """:param trust: Slows the statistics down, from 1 to 0"""
         rows = obs[: self.N_ROWS].double().reshape(-1, *self.center.shape)
-        readings = th.cat([th.where(self.count > 0, self.last_reading, rows[:1]), rows]).sort(dim=0).values
-        middle, tail = (len(readings) - 1) // 2, len(readings) // 9
-        median = (readings[middle] + readings[-1 - middle]) / 2
-        middle_range, full_range = readings[-1 - tail] - readings[tail], readings[-1] - readings[0]
+        readings = th.cat([th.where(self.count > 0, self.last_reading, rows[:1]), rows])
+        last = len(readings) - 1
+        low, lower_median, upper_median, high = _ranked(readings, [last // 8, last // 2, (last + 1) // 2, last - last // 8])
+        median, middle_range, full_range = (lower_median + upper_median) / 2, high - low, readings.amax(0) - readings.amin(0)
         rounding = self.ROUNDING * median.abs()
         spread, varies = th.where(middle_range > rounding, middle_range, full_range) / 3, full_range > rounding
         rate = trust * (3 / (self.count + 3)).clamp(min=1 / self.MAX_SPAN)
@@ -83,6 +85,17 @@ class Standardizer(nn.Module):
         self.compression.add_(rate.float() * (1 - self.compression))
         self.last_reading.copy_(rows[-1])
         self.count.add_(1)
+
+
+def _asinh(x: th.Tensor) -> th.Tensor:
+    """On a CPU, torch's own is not vectorized, and takes several times as long."""
+    return x.sign() * (x.abs() + (x.square() + 1).sqrt()).log()
+
+
+def _ranked(readings: th.Tensor, ranks: list[int]) -> list[th.Tensor]:
+    """Rows of ``readings`` as if each column were sorted. For so few rows, comparing all pairs is faster than sorting."""
+    n_below = (readings[:, None] < readings).float().sum(dim=0)
+    return [readings.where(n_below <= rank, -math.inf).amax(dim=0) for rank in ranks]
 
 
 class FromZero(nn.Module):

@@ -4,8 +4,10 @@ import pickle
 import random
 import subprocess
 import sys
+import types
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
@@ -139,6 +141,34 @@ def test_a_change_in_the_middle_of_learn_takes_effect(name, uncompiled_graphs):
     assert_close(compiled, eager)
     with pytest.raises(AssertionError):
         assert_close(eager, train(False, change=lambda model: None))
+
+
+class Configured(FlattenExtractor):
+    class_scale = 1.0
+
+    def __init__(self, observation_space):
+        super().__init__(observation_space)
+        self.config, self.scales = types.SimpleNamespace(scale=1.0), np.ones(1)
+
+    def forward(self, obs):
+        return obs * (self.class_scale * self.config.scale * float(self.scales[0]))
+
+
+@pytest.mark.parametrize("where", ["class", "object", "array"])
+def test_a_custom_modules_settings_are_watched(where, uncompiled_graphs, monkeypatch):
+    def train(compile):
+        monkeypatch.setattr(Configured, "class_scale", 1.0)
+        model = make(compile=compile, learning_rate=1e-2, policy_kwargs={"features_extractor_class": Configured}).learn(14)
+        extractor = model.actor.features_extractor
+        if where == "class":
+            Configured.class_scale = 5.0
+        elif where == "object":
+            extractor.config.scale = 5.0
+        else:
+            extractor.scales[0] = 5.0
+        return model.learn(4, reset_num_timesteps=False)
+
+    assert_close(train(True), train(False))
 
 
 def test_unfreezing_between_calls_of_learn(uncompiled_graphs, tmp_path):

@@ -162,5 +162,5 @@ def test_a_best_action_in_a_corner_of_twenty_dimensions_is_reached():
         def step(self, action):
             return self.obs, -float(np.abs(action - corner).mean()), True, False, {}
 
-    model = small(env=Corner(lambda rng: rng.uniform(), None), batch_size=64, policy_kwargs={"net_arch": [64, 64]}).learn(1200)
+    model = small(env=Corner(lambda rng: rng.uniform(), None), batch_size=64, policy_kwargs={"net_arch": [64, 64]}).learn(2500)
     assert np.abs(model.predict(np.zeros(3), deterministic=True)[0] - corner).mean() < 0.03

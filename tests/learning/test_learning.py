@@ -13,6 +13,8 @@ from sb3_actor_expert import ActorExpert
 from tests.helpers import Chain, Corridor, PixelTarget, Reach, Target, small
 
 MEDIUM = {"batch_size": 64, "policy_kwargs": {"net_arch": [32, 32]}, "learning_rate": lambda remaining: 5e-3 * remaining}
+#: Q is known only at the actions that were tried
+ALL_ACTIONS = MEDIUM | {"uniform_steps": 10_000}
 
 
 def test_learns_a_state_dependent_action(algorithm):
@@ -26,7 +28,7 @@ def test_learns_a_state_dependent_action(algorithm):
 )
 def test_units_do_not_matter(units):
     env = Target(**units)
-    model = small(env=env, **MEDIUM).learn(400)
+    model = small(env=env, **ALL_ACTIONS).learn(400)
     assert env.error(model) < 0.25
     values = model.q_values(env.show(0.0), np.array([[1.0], [3.0], [5.0]])) / env.reward_scale
     np.testing.assert_allclose(values, [-4, 0, -4], atol=1.5)
@@ -50,7 +52,7 @@ def test_learns_under_vec_normalize():
     ],
 )
 def test_values_are_exact(rewards, terminates, kwargs, expected):
-    model = small(env=Chain(rewards, terminates), **MEDIUM | {"gamma": 0.8, "tau": 0.2} | kwargs).learn(600)
+    model = small(env=Chain(rewards, terminates), **ALL_ACTIONS | {"gamma": 0.8, "tau": 0.2} | kwargs).learn(600)
     values = model.q_values(np.arange(len(rewards)), np.zeros(1))
     np.testing.assert_allclose(values, expected, atol=0.05 * np.abs(expected).max())
 
@@ -86,7 +88,7 @@ def test_gamma_near_one_with_time_limits():
             return 0, 1, self.steps % 5 == 0, self.steps % 5 != 0, {}
 
     def value(env):
-        return small(env=env, **MEDIUM | {"gamma": 0.9999, "tau": 0.5}).learn(600).q_values(0, np.zeros(1))
+        return small(env=env, **ALL_ACTIONS | {"gamma": 0.9999, "tau": 0.5}).learn(600).q_values(0, np.zeros(1))
 
     assert value(SometimesEnds([1], terminates=False)) == pytest.approx(1 / (1 - 0.8 * 0.9999), rel=0.15)
     # No episode returns more than 1, and the true value is 10,000

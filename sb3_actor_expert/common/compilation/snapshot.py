@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from torch import nn
 from torch.nn.modules import module as torch_module
 from torch.optim import optimizer as torch_optimizer
@@ -40,10 +41,15 @@ def has_hooks(module: nn.Module, optimizers: Sequence[th.optim.Optimizer]) -> bo
     return any(chain(_GLOBAL_HOOKS, of_modules, of_optimizers, map(_GRADIENT_HOOKS, module.parameters())))
 
 
+def _custom_modules(module: nn.Module) -> list[nn.Module]:
+    return [part for part in module.modules() if type(part).__module__.partition(".")[0] not in _STATELESS_PACKAGES]
+
+
 class Snapshot:
     """
     All that a graph takes for granted: each attribute of the modules and the optimizers, each item of the dicts and lists
-    among those, the memory of each tensor, and which weights are frozen.
+    among those, the memory of each tensor, and which weights are frozen. Of a user's module it also holds the attributes
+    of its class and of the objects that it keeps, and the contents of its arrays.
 
     :meth:`is_current` runs at every step, so it compares identities, in loops that run in C.
     """
@@ -53,7 +59,13 @@ class Snapshot:
         self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         self._weights, self._tensors = list(module.parameters()), state_tensors(module, optimizers)
 
-        owners = [vars(owner) for owner in (*module.modules(), *optimizers)]
+        owners: list[Any] = [vars(owner) for owner in (*module.modules(), *optimizers)]
+        custom = _custom_modules(module)
+        kept = [value for part in custom for value in vars(part).values() if not isinstance(value, spaces.Space)]
+        owners += [vars(value) for value in kept if isinstance(getattr(value, "__dict__", None), dict)]
+        self._arrays = [(value, value.tobytes()) for value in kept if isinstance(value, np.ndarray)]
+        self._tensors += filter(th.is_tensor, kept)
+
         attributes = [value for owner in (*owners, *self._groups) for value in owner.values()]
         states = [state for optimizer in optimizers for state in optimizer.state.values()]
         containers = [*owners, *states, *_GLOBAL_HOOKS, *(value for value in attributes if isinstance(value, dict | list))]
@@ -62,6 +74,7 @@ class Snapshot:
         self._views = [
             container.values() if isinstance(container, dict) else container for container in containers if container
         ]
+        self._views += [vars(type(part)).values() for part in custom]
         self._objects, self._memory = self._current_objects(), self._current_memory()
 
     def _current_objects(self) -> list[Any]:
@@ -82,12 +95,13 @@ class Snapshot:
             and not any(self._empty)
             and not any(map(_GRADIENT_HOOKS, self._weights))
             and self._current_memory() == self._memory
+            and all(array.tobytes() == contents for array, contents in self._arrays)
         )
 
 
 def watch_side_effects(module: nn.Module) -> Callable[[], bool]:
     """A test of whether a user's module has since changed an attribute, or drawn from Python's or NumPy's generator."""
-    if all(type(part).__module__.partition(".")[0] in _STATELESS_PACKAGES for part in module.modules()):
+    if not _custom_modules(module):
         return lambda: False
 
     def generators() -> str:
