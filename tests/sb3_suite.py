@@ -26,11 +26,11 @@ SAC_ONLY = {
 
 
 class SAC(ActorExpert):
-    """Some tests spell out that gSDE is off, and one turns it on for SAC alone although it tests something else."""
+    """One test turns gSDE on for SAC alone, although it tests something else."""
 
     name = "SAC"  # TensorBoard's folder is checked
 
-    def __init__(self, *args, use_sde=False, use_sde_at_warmup=False, sde_sample_freq=-1, **kwargs):
+    def __init__(self, *args, use_sde=False, **kwargs):
         super().__init__(*args, **kwargs)
 
 

@@ -180,7 +180,7 @@ def test_wrappers_in_an_order_that_cannot_work_are_named():
         small(env=VecFrameStack(make_vec_env("Pendulum-v1"), 2)).set_env(stacked)
     with pytest.raises(ValueError, match="VecNormalize the outermost"):
         small(env=VecNormalize(images(), norm_obs=False), policy="CnnPolicy")
-    with pytest.raises(ValueError, match="VecNormalize turns the images"):
+    with pytest.raises(AssertionError, match="VecNormalize turns the images"):
         small(env=VecNormalize(images()), policy="CnnPolicy")
     advised = {"env": VecNormalize(VecTransposeImage(images())), "policy_kwargs": {"normalize_images": False}}
     assert small(policy="CnnPolicy", **advised).learn(12)._n_updates == 2

@@ -8,7 +8,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_actor_expert.common.arguments import argument_names, check_int, check_names, plain_numbers
 from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
-from sb3_actor_expert.common.data.buffers import end_episodes, set_n_steps
+from sb3_actor_expert.common.data.buffers import set_n_steps
 from sb3_actor_expert.common.saving.defaults import saved_defaults
 from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
 from sb3_actor_expert.common.saving.formats import (
@@ -102,6 +102,4 @@ class Persistence(CheckedOffPolicyAlgorithm):
                 raise ValueError(f"The buffer in {path} has {name} {getattr(loaded, name)}, but the model has {expected}")
         if self.replay_buffer_class is None and type(loaded) in (ReplayBuffer, NStepReplayBuffer):
             set_n_steps(loaded, self.n_steps, self.gamma)
-        if truncate_last_traj:
-            end_episodes(loaded)
         self.replay_buffer = loaded

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
 from sb3_actor_expert.common.data.buffers import count_terminations, end_episodes
 from sb3_actor_expert.common.data.checks import check_finite
-from sb3_actor_expert.common.types import Observation
+from sb3_actor_expert.common.types import Observation, PathOrFile
 
 #: The names in SB3's `collect_rollouts` of the arguments of `_store_transition`
 _STEP_LOCALS = ("buffer_actions", "new_obs", "rewards", "dones", "infos")
@@ -21,14 +21,23 @@ class Recording(CheckedOffPolicyAlgorithm):
 
     #: Whether an episode has ever ended other than at a time limit
     _has_terminated = False
+    #: The ``id`` of the buffer whose last episodes the environments are still in
+    _continued_buffer: int | None = None
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_continued_buffer"]
+
+    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
+        super().load_replay_buffer(path, truncate_last_traj)
+        self._continued_buffer = None if truncate_last_traj else id(self.replay_buffer)
 
     def _setup_learn(
         self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
     ) -> tuple[int, BaseCallback]:
         if self.replay_buffer is not None:
             self._has_terminated = self._has_terminated or count_terminations(self.replay_buffer) > 0
-            if reset_num_timesteps or self._last_obs is None:
-                end_episodes(self.replay_buffer)  # The environments are about to be reset
+        if reset_num_timesteps or self._last_obs is None:  # The environments are about to be reset
+            self._continued_buffer = None
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
         check_finite("observation", self._last_obs, self.num_timesteps)
         self._last_obs = copy.deepcopy(self._last_obs)
@@ -69,6 +78,9 @@ class Recording(CheckedOffPolicyAlgorithm):
         for index in dones.nonzero()[0]:
             check_finite("observation", infos[index].get("terminal_observation", 0.0), self.num_timesteps)
             self._has_terminated = self._has_terminated or not infos[index].get("TimeLimit.truncated", False)
+        if self._continued_buffer != id(replay_buffer):
+            end_episodes(replay_buffer)
+            self._continued_buffer = id(replay_buffer)
         # SB3 keeps `new_obs` until the next step, by when a VecEnv that reuses its array has overwritten it
         super()._store_transition(replay_buffer, buffer_action, copy.deepcopy(new_obs), reward, dones, infos)
         self._n_transitions += self.n_envs

@@ -36,7 +36,7 @@ def check_vec_normalize(env: VecNormalize | None, observation_space: spaces.Spac
         )
     raw: Any = env.venv.observation_space
     if cnn_input and env.norm_obs and is_image_space(raw) and (cnn_input == "bytes" or not is_image_space_channels_first(raw)):
-        raise ValueError(
+        raise AssertionError(  # The type that SB3 raises
             "VecNormalize turns the images into floats, which the CNN cannot take. Leave it out, or pass "
             "`normalize_images=False` in `policy_kwargs` and put VecTransposeImage under it if the channels are last."
         )

@@ -140,9 +140,9 @@ def migrate_weights(saved: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def migrate_optimizer(saved: dict[str, Any], optimizer: th.optim.Optimizer) -> dict[str, Any]:
     """An optimizer's state dict in the current format. Format 1 left out the weights that were built frozen."""
-    weights, groups = optimizer.param_groups[0]["params"], saved["param_groups"]
+    weights, groups = optimizer.param_groups[0]["params"], saved.get("param_groups", [])
     trained = [index for index, weight in enumerate(weights) if weight.requires_grad]
-    if len(groups) > 1 or not len(groups[0]["params"]) == len(trained) < len(weights):
+    if len(groups) != 1 or not len(groups[0]["params"]) == len(trained) < len(weights):
         return saved
     return {
         "state": {trained[index]: state for index, state in saved["state"].items()},
