@@ -79,18 +79,14 @@ def report_times(ours: pd.DataFrame) -> None:
 
 
 def draw_runs(agents: dict[str, pd.DataFrame]) -> None:
-    figure = Figure(figsize=(11, 4.8), layout="constrained")
-    for task, (by_steps, by_time) in zip(LOCOMOTION, figure.subplots(2, 5, sharey="col").T, strict=True):
+    figure = Figure(figsize=(11, 2.8), layout="constrained")
+    for task, ax in zip(LOCOMOTION, figure.subplots(1, len(LOCOMOTION)), strict=True):
         for index, (name, results) in enumerate(agents.items()):
             for run in results[results["env"] == task].itertuples():
-                thousands = np.linspace(0, run.steps / 1000, len(run.returns) + 1)[1:]
-                by_steps.plot(thousands, run.returns, color=f"C{index}", label=name)
-                by_time.plot(np.array(run.seconds) / 60, run.returns, color=f"C{index}")
-        for ax, label in [(by_steps, "thousands of steps"), (by_time, "minutes")]:
-            ax.axhline(PUBLISHED.loc[task, "SAC"], color="gray", linestyle=":", label="SAC at 100,000 steps, published for v4")
-            ax.set(xlabel=label, xlim=0, ylabel="return" * (task == LOCOMOTION[0]))
-        by_steps.set_title(task)
-    lines = {line.get_label(): line for ax in figure.axes[:5] for line in ax.lines}
+                ax.plot(np.linspace(0, run.steps / 1000, len(run.returns) + 1)[1:], run.returns, color=f"C{index}", label=name)
+        ax.axhline(PUBLISHED.loc[task, "SAC"], color="gray", linestyle=":", label="SAC at 100,000 steps, published for v4")
+        ax.set(title=task, xlabel="thousands of steps", xlim=0, ylabel="return" * (task == LOCOMOTION[0]))
+    lines = {line.get_label(): line for ax in figure.axes for line in ax.lines}
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines), frameon=False)
     write_figure("locomotion", figure)
 

@@ -53,8 +53,6 @@ MovingPeaksBandit-v0:
 HalfCheetah-v5: *default
 Hopper-v5: *default
 Ant-v5: *default
-
-# These have been run for only 100,000 steps
 Walker2d-v5: *default
 Humanoid-v5: *default
 

@@ -165,7 +165,8 @@ class QPolicy(BoxPolicy):
     def _make_target(self) -> Critic:
         extractor = self.critic.features_extractor
         try:
-            target_extractor = copy.deepcopy(extractor)
+            with th.no_grad():  # Or the copies of a TorchScript module's weights would not be leaves
+                target_extractor = copy.deepcopy(extractor)
         except (TypeError, RuntimeError):  # It holds something that cannot be copied, such as a lock. SAC builds its anew.
             target_extractor = self.make_features_extractor()
             target_extractor.load_state_dict(extractor.state_dict())

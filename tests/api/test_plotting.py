@@ -30,7 +30,9 @@ def test_the_density_is_in_the_environments_units():
 
 
 def test_two_dimensions(algorithm, tmp_path):
-    figure = plot_q(small(algorithm, make_env()).learn(20), OBS, dims=[2, 1])
+    model = small(algorithm, make_env()).learn(20)
+    model.replay_buffer = None  # Users drop it to make room
+    figure = plot_q(model, OBS, dims=[2, 1])
     figure.savefig(tmp_path / "q.png")
     assert (figure.axes[0].get_xlim(), figure.axes[0].get_ylim()) == ((0, 1), (2, 12))
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
@@ -89,3 +90,8 @@ def test_a_changed_gamma_and_n_steps_reach_the_buffer(n_steps):
     for model.n_steps, model.gamma in [(3, 0.5), (3, 0.25), (2, 0.25)]:
         model.train(1)
         assert model.replay_buffer.sample(200).discounts.min() == model.gamma**model.n_steps
+
+
+def test_an_n_step_buffer_that_is_named_as_the_class_uses_the_models_gamma():
+    model = small(env=Clock(), replay_buffer_class=NStepReplayBuffer, replay_buffer_kwargs={"n_steps": 2}, gamma=0.5)
+    assert model.learn(10).replay_buffer.sample(200).discounts.min() == 0.25

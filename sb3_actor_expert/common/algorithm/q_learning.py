@@ -41,6 +41,8 @@ class ContinuousQLearning(Persistence, Exploration, Recording):
         super()._setup_model()
         self._metrics, self._limit_shocks = MetricsWindow(), ShockLimiter()
         self._buffer_n_steps, self._buffer_gamma = self.n_steps, self.gamma
+        if isinstance(self.replay_buffer, NStepReplayBuffer) and "gamma" not in self.replay_buffer_kwargs:
+            self.replay_buffer.gamma = self.gamma  # Named as the class, it would use a default of its own
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_metrics", "_limit_shocks", "_buffer_n_steps", "_buffer_gamma"]

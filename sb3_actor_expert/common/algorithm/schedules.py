@@ -50,7 +50,8 @@ class Schedules(CheckedOffPolicyAlgorithm):
     def _share_in_buffer(self, n_transitions: int) -> float:
         """How many of so many transitions the buffer holds, as a share of those that would fit."""
         buffer = self.replay_buffer
-        assert buffer is not None
+        if buffer is None:
+            return 1.0
         return min(count_transitions(buffer) / max(min(n_transitions, buffer.buffer_size * buffer.n_envs), 1), 1.0)
 
     def _coverage(self) -> float:
