@@ -16,6 +16,8 @@ class ValueScale(nn.Module):
 
     #: Room beyond the extreme targets, as a factor on the distance between them
     HEADROOM = 1.3
+    #: An extreme within this factor of a batch's own is kept. Shrinking drags every value along, so it must be worth it.
+    SLACK = 2.0
     #: The share of the way to its goal that the interval moves at each update, even if tau is 0
     MIN_RATE = 0.01
     #: Keeps an empty interval, and gamma = 1, from dividing by zero
@@ -53,7 +55,9 @@ class ValueScale(nn.Module):
         # A target beyond these is pure error, which would otherwise push the interval out for ever
         below, above = self.extreme_rewards / (1 - gamma + self.MIN_ONE_MINUS_GAMMA)
         targets = targets.clamp(-below, above)
-        self.extreme_targets.mul_(1 - forgetting).clamp_(min=th.stack([-targets, targets]).amax(1))
+        reach = th.stack([-targets, targets]).amax(1)
+        shrunk = (self.extreme_targets * (1 - forgetting)).maximum(self.SLACK * reach)
+        self.extreme_targets.clamp_(max=shrunk).clamp_(min=reach)
         below, above = self.extreme_targets
         self.move_towards(
             th.stack([above - below, self.HEADROOM * (above + below)]) / 2, self.MIN_RATE + (1 - self.MIN_RATE) * tau

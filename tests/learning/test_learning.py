@@ -88,7 +88,12 @@ def test_gamma_near_one_with_time_limits():
             return 0, 1, self.steps % 5 == 0, self.steps % 5 != 0, {}
 
     def value(env):
-        return small(env=env, **ALL_ACTIONS | {"gamma": 0.9999, "tau": 0.5}).learn(600).q_values(0, np.zeros(1))
+        # One action only: among many, the max would pick those whose episodes happened to last
+        single = {"n_components": 1, "min_std": 1e-3, "max_std": 1e-3, "batch_norm": False, "net_arch": [32, 32]}
+        settings = {"gamma": 0.9999, "tau": 0.5, "learning_starts": 0, "uniform_steps": 0, "target_policy_noise": 0}
+        model = small(env=env, **MEDIUM | settings | {"policy_kwargs": single})
+        model.actor.requires_grad_(False)
+        return model.learn(600).q_values(0, model.predict(0, deterministic=True)[0])
 
     assert value(SometimesEnds([1], terminates=False)) == pytest.approx(1 / (1 - 0.8 * 0.9999), rel=0.15)
     # No episode returns more than 1, and the true value is 10,000

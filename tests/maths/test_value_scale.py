@@ -32,7 +32,15 @@ def test_the_interval_recovers_from_an_extreme_that_does_not_return():
     update(scale, [-1e4], [-1e4])
     for _ in range(1000):
         update(scale, [-1.0], [-6.0], forgetting=0.01)
-    th.testing.assert_close(scale.center_and_radius, th.tensor([-3.0, 3.9]))
+    th.testing.assert_close(scale.center_and_radius, th.tensor([-6.0, 7.8]))  # Twice what the targets need
+
+
+def test_an_interval_that_is_a_little_wide_stays_put():
+    scale = ValueScale(enabled=True)
+    update(scale, [1.0], [6.0])
+    for _ in range(100):
+        update(scale, [1.0], [4.0], forgetting=0.01)
+    th.testing.assert_close(scale.center_and_radius, th.tensor([3.0, 3.9]))
 
 
 def test_an_extreme_that_returns_once_a_pass_stays_inside():
