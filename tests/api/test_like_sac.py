@@ -101,7 +101,7 @@ def test_an_extractor_that_was_built_frozen_trains_once_unfrozen():
     assert not th.equal(reloaded(model.learn(14)).critic.features_extractor.layer.weight, before)
 
 
-@pytest.mark.parametrize("frozen", [{"actor"}, {"critic"}, {"actor", "critic"}], ids=str)
+@pytest.mark.parametrize("frozen", [{"actor"}, {"critic"}, {"actor", "critic"}], ids=["actor", "critic", "both"])
 def test_a_frozen_network_keeps_its_outputs(frozen):
     model = small().learn(14)
 
