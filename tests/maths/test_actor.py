@@ -137,8 +137,8 @@ def test_a_peak_that_jitters_is_not_tiled(one_component_per_peak):
 
     model = with_known_q(SpacesEnv(), q_function, one_component_per_peak=one_component_per_peak)
     model.train(400)
-    actions = model.actor.max_action(th.linspace(-1, 1, 200).unsqueeze(1))
-    assert (actions.abs().max() < 0.3) == one_component_per_peak
+    weights = model.actor.distribution(th.linspace(-1, 1, 200).unsqueeze(1)).log_weights.exp()
+    assert (weights.amax(dim=1).mean() > 0.95) == one_component_per_peak
 
 
 def test_changing_the_action_costs_only_where_the_state_is_held():
