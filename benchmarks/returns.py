@@ -39,9 +39,11 @@ def main() -> None:
     if args.device == "cpu":
         ours, sac = results["locomotion"], results.pop("sac")
         results["locomotion"] = pd.concat([ours, sac])
-        locomotion.report(ours, sac)
+        if len(ours):
+            locomotion.report(ours, sac)
     for name, finished in results.items():
-        report(name if args.device == "cpu" else f"{name}_{args.device}", finished)
+        if len(finished):
+            report(name if args.device == "cpu" else f"{name}_{args.device}", finished)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# An entry that sets only `policy` and `n_timesteps` trains with the defaults. docs/returns.md has the results.
+# An entry that sets only `policy` and `n_timesteps` trains with the defaults.
 default: &default
   policy: MlpPolicy
   n_timesteps: !!float 1e6
