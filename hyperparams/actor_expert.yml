@@ -7,25 +7,9 @@ Pendulum-v1:
   <<: *default
   n_timesteps: 8000
 
-# Only pushes that last about a swing reach the goal. Uniform actions are too brief, and the zoo's `noise_type` drifts too slowly.
 MountainCarContinuous-v0:
   <<: *default
-  n_timesteps: 15000
-  uniform_steps: 0
-  callback:
-    - sb3_actor_expert.common.noise.OrnsteinUhlenbeckExploration:
-        sigma: 0.3
-        theta: 0.05
-  n_steps: 5
-  # The best of five trials of -optimize, with the default shapes and other noise
-  learning_rate: 0.0028
-  qf_learning_rate: 0.00064
-  gamma: 0.9987
-  tau: 0.068
-  ascent_step_size: 0.27
-  target_policy_noise: 0.28
-  policy_kwargs:
-    min_std: 0.16
+  n_timesteps: 20000
 
 LunarLanderContinuous-v3:
   <<: *default
@@ -49,6 +33,15 @@ BimodalBandit-v0:
 MovingPeaksBandit-v0:
   <<: *default
   n_timesteps: 10000
+
+PositioningStage-v0:
+  <<: *default
+  n_timesteps: 10000
+
+Gantry-v0:
+  <<: *default
+  n_timesteps: 10000
+  constraint: sb3_actor_expert.envs.limit_acceleration
 
 HalfCheetah-v5: *default
 Hopper-v5: *default

@@ -48,6 +48,9 @@ class _InputPart(nn.Module):
     def forward(self, obs: th.Tensor) -> th.Tensor:
         if self.clip is not None:
             obs = ((obs - self.mean) / self.std).clamp(-self.clip, self.clip).float()
+        return self.reorder(obs)
+
+    def reorder(self, obs: th.Tensor) -> th.Tensor:
         return obs.permute(0, 3, 1, 2) if self.transpose else obs
 
 
@@ -70,7 +73,7 @@ class _DeterministicPolicy(nn.Module):
         space = model.observation_space
         parts: dict[Any, spaces.Space] = space.spaces if isinstance(space, spaces.Dict) else {None: space}
         self.part_keys = list(parts)
-        self.parts = nn.ModuleList(_InputPart(part, key, model.get_env()) for key, part in parts.items())
+        self.parts: Any = nn.ModuleList(_InputPart(part, key, model.get_env()) for key, part in parts.items())
         self.eval()
 
     def _join(self, parts: list[Any]) -> PyTorchObs:
@@ -79,10 +82,15 @@ class _DeterministicPolicy(nn.Module):
     def example(self) -> PyTorchObs:
         return self._join([part.example for part in self.parts])
 
-    def forward(self, obs: Any) -> th.Tensor:
-        parts = [part(obs if key is None else obs[key]) for key, part in zip(self.part_keys, self.parts, strict=True)]
-        scaled = self.policy(self._join(parts), deterministic=True)
-        return self.policy.actions.unscale(scaled.reshape(-1, *self.policy.action_space.shape))
+    def forward(self, obs: Any) -> Any:
+        raw = [obs if key is None else obs[key] for key in self.part_keys]
+        seen = self._join([part(value) for part, value in zip(self.parts, raw, strict=True)])
+        raw_obs = self._join([part.reorder(value) for part, value in zip(self.parts, raw, strict=True)])
+        policy = self.policy
+        scaled = policy.propose(seen, True, policy.projection(raw_obs))
+        if policy.constraint is not None:
+            return policy.constraint(raw_obs, scaled)[0]
+        return policy.actions.unscale(scaled.reshape(-1, *policy.actions.shape))
 
 
 def export_program(model: ContinuousQLearning) -> th.export.ExportedProgram:
@@ -99,10 +107,23 @@ def export_program(model: ContinuousQLearning) -> th.export.ExportedProgram:
 
 
 def export_onnx(model: ContinuousQLearning, path: str | Path) -> None:
-    """Write :func:`export_program` as one ONNX file, with input ``obs`` (or the Dict's keys) and output ``action``."""
+    """
+    Write :func:`export_program` as one ONNX file, with input ``obs`` (or the Dict's keys) and output ``action``.
+
+    The parts of a Dict or a Tuple of actions are outputs with names such as ``action.valve`` and ``action.0``.
+    """
     space = model.observation_space
     names = list(space.spaces) if isinstance(space, spaces.Dict) else ["obs"]
-    program = th.onnx.export(export_program(model), input_names=names, output_names=["action"], verbose=False)
+    program = th.onnx.export(
+        export_program(model), input_names=names, output_names=_output_names(model.action_space, "action"), verbose=False
+    )
     assert program is not None
     with atomic_write(path) as file:
         file.write(program.model_proto.SerializeToString())
+
+
+def _output_names(space: spaces.Space, name: str) -> list[str]:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return [name]
+    parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+    return [leaf for key, part in parts for leaf in _output_names(part, f"{name}.{key}")]

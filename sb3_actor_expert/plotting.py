@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from stable_baselines3.common import logger
@@ -11,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_actor_expert.actor_expert import ActorExpert
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
-from sb3_actor_expert.actor_expert.update import ActorExpertUpdate
+from sb3_actor_expert.common.actions.search import select_elites
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.common.arguments import check_int
 from sb3_actor_expert.common.types import Observation
@@ -29,6 +30,8 @@ def plot_q(model: ContinuousQLearning, obs: Observation, dims: Sequence[int] = (
         and are integrated out of the density.
     :param ax: The axes to draw on. By default they are in a new figure, which ``savefig`` writes.
     """
+    if not isinstance(model.action_space, spaces.Box):
+        raise ValueError(f"`plot_q` needs a Box of actions, not {model.action_space}: use `q_values`")
     dims = list(dims)
     low, high = model.action_space.low.ravel(), model.action_space.high.ravel()
     if len(set(dims)) != len(dims) or len(dims) not in (1, 2) or not all(0 <= d < len(low) and low[d] < high[d] for d in dims):
@@ -57,13 +60,14 @@ def plot_q(model: ContinuousQLearning, obs: Observation, dims: Sequence[int] = (
 @th.no_grad()
 def _actor_view(model: ActorExpert, obs: Observation, dims: list[int], grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The Actor's density on a grid of flat actions, and the elites, both in the environment's units."""
-    actions, space = model.policy.actions, model.action_space
+    actions, space = model.policy.actions, model.policy.actions.space
     tensor, _ = model.policy.obs_to_tensor(obs)
     mixture = model.actor.distribution(tensor)
     update = model.make_update()
-    assert isinstance(update, ActorExpertUpdate)
     with th.random.fork_rng([model.device] if model.device.type == "cuda" else []):
-        elites, *_ = update.find_elites(model.critic.q_function(model.critic.features(tensor)), mixture, actions)
+        q = model.critic.q_function(model.critic.features(tensor))
+        candidates = update.find_candidates(q, mixture, actions, model.policy.projection(model.raw_observations(tensor)[0]))
+        _, elites = select_elites(q(candidates), candidates, update.n_elites)
     marginal = GaussianMixture(mixture.log_weights, mixture.means[..., dims], mixture.stds[..., dims])
     points = mixture.means.new_tensor(actions.scale(grid.reshape(-1, *space.shape))).view(-1, 1, actions.dim)
     scaled_density = marginal.log_prob(points[..., dims]).exp().cpu().numpy().reshape(grid.shape[:-1])

@@ -47,7 +47,7 @@ def sample(space, n):
 
 
 class SpacesEnv(gym.Env):
-    """Random observations from any space. It fails on an action outside its Box."""
+    """Random observations from any space. It fails on an action outside its space."""
 
     def __init__(self, observation_space=UNIT_BOX, action_space=UNIT_BOX):
         self.observation_space, self.action_space = copy.deepcopy(observation_space), copy.deepcopy(action_space)

@@ -4,6 +4,8 @@ default: &default
   n_timesteps: !!float 1e6
   learning_starts: 32
   uniform_steps: 0
+  max_hold: 1
+  recency: 0
   batch_size: 32
   tau: 0.01
   learning_rate: !!float 1e-4
@@ -17,6 +19,8 @@ default: &default
   normalize_ascent: false
   one_component_per_peak: false
   smoothing: 0
+  caution: 0
+  focus: 0
   target_policy_noise: 0
   policy_kwargs: &policy
     features_extractor_class: sb3_actor_expert.common.networks.HiddenLayerExtractor

@@ -4,6 +4,8 @@ default:
   n_timesteps: !!float 1e6
   learning_starts: 32
   uniform_steps: 0
+  max_hold: 1
+  recency: 0
   batch_size: 32
   tau: 0.01
   target_policy_noise: 0

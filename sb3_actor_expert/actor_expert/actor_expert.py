@@ -1,4 +1,5 @@
-from typing import Any, ClassVar, Literal
+import copy
+from typing import Any, ClassVar, Literal, cast
 
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -8,14 +9,17 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import FloatSchedule
 
 from sb3_actor_expert.actor_expert.actor import Actor
+from sb3_actor_expert.actor_expert.effort import Effort, preset_of
 from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy, CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_actor_expert.actor_expert.update import ActorExpertUpdate
+from sb3_actor_expert.common.actions.hybrid import make_actions
 from sb3_actor_expert.common.actions.search import count_elites
-from sb3_actor_expert.common.algorithm import ContinuousQLearning
+from sb3_actor_expert.common.algorithm.offline import OfflineLearning
 from sb3_actor_expert.common.arguments import check_bool, check_candidates_fit, check_float, check_int, check_rate
+from sb3_actor_expert.common.types import ConstraintFunction
 
 
-class ActorExpert(ContinuousQLearning):
+class ActorExpert(OfflineLearning):
     """
     Actor-Expert: Q-learning in which a mixture Actor learns the argmax of an unconstrained Expert,
     by the conditional cross-entropy method.
@@ -24,10 +28,13 @@ class ActorExpert(ContinuousQLearning):
 
     It takes the arguments of :class:`CheckedOffPolicyAlgorithm`, where ``learning_rate`` is the Actor's, and these:
 
+    :param effort: How much computing each step gets: ``"low"`` for a cheap simulator, ``"high"`` where steps are costly.
+        It only picks the defaults of ``net_arch``, ``batch_size``, ``actor_batch_size`` and ``train_freq``.
     :param qf_learning_rate: The Expert's learning rate or schedule. By default it is ``learning_rate``.
-    :param n_candidates: N, the number of actions tried in each state
+    :param n_candidates: N, the number of actions tried in each state. By default it is 4, or 12 with discrete parts.
     :param n_uniform_candidates: How many of them are uniform, not drawn from the Actor, so that it can still find other peaks
-    :param elite_fraction: rho. The Actor is fitted to the best ceil(rho N) candidates.
+    :param elite_fraction: rho. The Actor is fitted to the best ceil(rho N) candidates. By default it is
+        1/2, or 1/6 with discrete parts.
     :param actor_batch_size: How many states of each batch train the Actor, at most
     :param ascent_steps: Steps of gradient ascent on Q that each candidate takes before the ranking.
         0 is the paper's AE, and more is AE+.
@@ -37,6 +44,8 @@ class ActorExpert(ContinuousQLearning):
         the max action steady. Otherwise the components compete for every elite, as in the paper.
     :param smoothing: Where a state is being held, the cost to a candidate of its squared distance from the next
         action, relative to the mean slope of Q. It keeps a controller from ringing where Q does not mind.
+    :param caution: Ascent's pull towards the centre of the Box, relative to the Experts' disagreement on Q's slope
+    :param focus: From 0, where all states count alike for the Actor, to 1, where each counts as much as Q is steep in it
     """
 
     name = "ActorExpert"
@@ -57,10 +66,10 @@ class ActorExpert(ContinuousQLearning):
         learning_rate: float | Schedule | None = None,
         buffer_size: int = 1_000_000,
         learning_starts: int = 100,
-        batch_size: int = 112,
+        batch_size: int | None = None,
         tau: float = 0.02,
         gamma: float = 0.99,
-        train_freq: int | tuple[int, str] = 1,
+        train_freq: int | tuple[int, str] | None = None,
         gradient_steps: int | None = None,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
@@ -68,19 +77,25 @@ class ActorExpert(ContinuousQLearning):
         optimize_memory_usage: bool = False,
         n_steps: int = 1,
         *,
+        effort: Effort = "medium",
+        constraint: ConstraintFunction | None = None,
         qf_learning_rate: float | Schedule | None = None,
-        n_candidates: int = 4,
+        n_candidates: int | None = None,
         n_uniform_candidates: int = 1,
-        elite_fraction: float = 0.5,
-        actor_batch_size: int = 24,
+        elite_fraction: float | None = None,
+        actor_batch_size: int | None = None,
         ascent_steps: int = 1,
         ascent_step_size: float = 0.12,
         normalize_ascent: bool = True,
         one_component_per_peak: bool = True,
         smoothing: float = 1.0,
+        caution: float = 1.0,
+        focus: float = 1.0,
         target_policy_noise: float = 0.1,
         pessimism: float | None = None,
         uniform_steps: int | None = None,
+        max_hold: int = 100,
+        recency: float | None = None,
         compile: bool | Literal["auto"] = "auto",
         target_update_interval: int = 1,
         use_sde: bool = False,
@@ -94,26 +109,31 @@ class ActorExpert(ContinuousQLearning):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
     ):
+        preset = preset_of(effort)
+        self.effort = effort
+        self._policy_defaults = {"net_arch": copy.deepcopy(preset.net_arch)}
         self.qf_learning_rate = qf_learning_rate
-        self.n_candidates = n_candidates
+        self.n_candidates: int = n_candidates  # type: ignore[assignment]
         self.n_uniform_candidates = n_uniform_candidates
-        self.elite_fraction = elite_fraction
-        self.actor_batch_size = actor_batch_size
+        self.elite_fraction: float = elite_fraction  # type: ignore[assignment]
+        self.actor_batch_size = preset.actor_batch_size if actor_batch_size is None else actor_batch_size
         self.ascent_steps = ascent_steps
         self.ascent_step_size = ascent_step_size
         self.normalize_ascent = normalize_ascent
         self.one_component_per_peak = one_component_per_peak
         self.smoothing = smoothing
+        self.caution = caution
+        self.focus = focus
         super().__init__(
             policy,
             env,
             learning_rate=learning_rate,
             buffer_size=buffer_size,
             learning_starts=learning_starts,
-            batch_size=batch_size,
+            batch_size=preset.batch_size if batch_size is None else batch_size,
             tau=tau,
             gamma=gamma,
-            train_freq=train_freq,
+            train_freq=preset.train_freq if train_freq is None else train_freq,
             gradient_steps=gradient_steps,
             action_noise=action_noise,
             replay_buffer_class=replay_buffer_class,
@@ -123,6 +143,9 @@ class ActorExpert(ContinuousQLearning):
             target_policy_noise=target_policy_noise,
             pessimism=pessimism,
             uniform_steps=uniform_steps,
+            max_hold=max_hold,
+            recency=recency,
+            constraint=constraint,
             compile=compile,
             target_update_interval=target_update_interval,
             use_sde=use_sde,
@@ -141,6 +164,9 @@ class ActorExpert(ContinuousQLearning):
     def n_elites(self) -> int:
         return count_elites(self.n_candidates, self.elite_fraction)
 
+    def make_update(self, **fields: Any) -> ActorExpertUpdate:
+        return cast(ActorExpertUpdate, super().make_update(anchor=self._anchor() or None, **fields))
+
     def _learning_rates(self, coverage: float) -> dict[str, float]:
         rates = super()._learning_rates(coverage)
         if self.qf_learning_rate is not None:
@@ -156,6 +182,10 @@ class ActorExpert(ContinuousQLearning):
         super()._check_arguments()
         if self.qf_learning_rate is not None:
             self.qf_learning_rate = check_rate("qf_learning_rate", self.qf_learning_rate)
+        # Ascent does not move a discrete choice, so ranking has to do that work too
+        n_candidates, elite_fraction = (12, 1 / 6) if make_actions(self.action_space).n_choices else (4, 0.5)
+        self.n_candidates = n_candidates if self.n_candidates is None else self.n_candidates
+        self.elite_fraction = elite_fraction if self.elite_fraction is None else self.elite_fraction
         self.n_candidates = check_int("n_candidates", self.n_candidates)
         self.n_uniform_candidates = check_int("n_uniform_candidates", self.n_uniform_candidates, low=0)
         if self.n_uniform_candidates >= self.n_candidates:
@@ -167,6 +197,8 @@ class ActorExpert(ContinuousQLearning):
         self.normalize_ascent = check_bool("normalize_ascent", self.normalize_ascent)
         self.one_component_per_peak = check_bool("one_component_per_peak", self.one_component_per_peak)
         self.smoothing = check_float("smoothing", self.smoothing)
+        self.caution = check_float("caution", self.caution)
+        self.focus = check_float("focus", self.focus, high=1)
         if self.ascent_steps == 0 and self.n_elites == self.n_candidates:
             raise ValueError(
                 "With `ascent_steps=0`, `elite_fraction` must leave out some of `n_candidates`, or the Actor cannot learn"

@@ -12,6 +12,7 @@ from sb3_actor_expert.common.expert import Expert
 from sb3_actor_expert.common.networks import ObservationModel
 from sb3_actor_expert.common.policies import QPolicy
 from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
+from sb3_actor_expert.common.types import Projection
 
 
 class ActorExpertPolicy(QPolicy):
@@ -30,6 +31,8 @@ class ActorExpertPolicy(QPolicy):
     :param share_features_extractor: Whether the Actor and the Expert share one features extractor, which both then train
     """
 
+    ranks_samples = True
+
     actor: Actor
     critic: Expert
 
@@ -37,7 +40,7 @@ class ActorExpertPolicy(QPolicy):
     def __init__(
         self,
         observation_space: spaces.Space,
-        action_space: spaces.Box,
+        action_space: spaces.Space,
         lr_schedule: Schedule,
         net_arch: list[int] | dict[str, list[int]] | None = None,
         activation_fn: type[nn.Module] = nn.ReLU,
@@ -111,8 +114,13 @@ class ActorExpertPolicy(QPolicy):
     def make_critic(self, **kwargs: Any) -> Expert:
         return Expert(n_critics=self.n_critics, n_bins=self.n_bins, batch_norm=self.batch_norm, **kwargs)
 
-    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
-        return self.actor.heaviest_mean(next_obs)
+    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor, project: Projection) -> th.Tensor:
+        return self.actor.heaviest_mode(self.actor.features_extractor(next_obs))
+
+    def propose_with(self, obs: PyTorchObs, shares: th.Tensor, noise: th.Tensor, project: Projection) -> th.Tensor:
+        if getattr(self._predict, "__func__", None) is not ActorExpertPolicy._predict:  # The user has their own way to act
+            return super().propose_with(obs, shares, noise, project)
+        return self.actor.explore(self.actor.distribution(obs).sample_with(shares[None], noise[None])[0])
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self.actor.forward(observation, deterministic)

@@ -4,16 +4,20 @@ from dataclasses import dataclass
 
 import torch as th
 
+from sb3_actor_expert.actor_expert.anchor import anchor_loss
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
 from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy
-from sb3_actor_expert.actor_expert.steadiness import prefer_steady
+from sb3_actor_expert.actor_expert.preferences import Preferences
 from sb3_actor_expert.common.actions.search import ascend, select_elites, share_a_peak
 from sb3_actor_expert.common.actions.space import Actions
 from sb3_actor_expert.common.algorithm.update import QLearningUpdate
-from sb3_actor_expert.common.data.batch import Batch
+from sb3_actor_expert.common.data.batch import Batch, first_rows
 from sb3_actor_expert.common.networks import row_of_largest
 from sb3_actor_expert.common.optim import optimizer_step
-from sb3_actor_expert.common.types import Metrics, QFunction, Scalar
+from sb3_actor_expert.common.types import Metrics, Projection, QFunction, Scalar
+
+#: How many discrete entries of a sampled candidate are drawn afresh, so that the choices near the Actor's get ranked too
+N_REDRAWN = 2.0
 
 
 @dataclass
@@ -29,57 +33,74 @@ class ActorExpertUpdate(QLearningUpdate):
     normalize_ascent: bool
     one_component_per_peak: bool
     smoothing: Scalar
+    caution: Scalar
+    focus: Scalar
+    #: The share of the Actor's loss that holds it to the actions in the data, if there is logged data
+    anchor: Scalar | None
 
     def step(self, policy: ActorExpertPolicy, batch: Batch) -> Metrics:
         """Algorithm 1: Q-learning with the Actor's max action, then a step that makes the elite actions more likely."""
         transitions = self.make_transitions(policy, batch)
         expert_metrics = self.td_step(policy, transitions)
 
-        actor, expert = policy.actor, policy.critic
-        obs = batch.first_observations(self.actor_batch_size)
-        mixture = actor.mixture(obs)
+        actor, expert, n_states = policy.actor, policy.critic, self.actor_batch_size
+        raw_obs = batch.raw_observations[0]
+        obs = first_rows(batch.observations, n_states)
+        mixture = actor.mixture(actor.features_extractor(obs))
         with th.no_grad():
             expert.features_extractor.eval()  # Ranking must not see dropout, nor move batch norm statistics
             q = expert.q_function(expert.features_extractor(obs), self.pessimism)
-            q = prefer_steady(q, expert, transitions, self.actor_batch_size, self.smoothing)
-            elites, elite_values, mean_value = self.find_elites(q, mixture, policy.actions)
-            owners = self.find_owners(q, mixture, elites, elite_values)
-        loss = -mixture.log_prob(elites, among=owners).mean()
+            preferences = Preferences.measure(expert, expert.n_critics, transitions, n_states)
+            q, project = preferences.steady(q, self.smoothing), policy.projection(first_rows(raw_obs, n_states))
+            candidates = self.find_candidates(preferences.small(q, self.caution), mixture, policy.actions, project)
+            values = q(candidates)
+            elite_values, elites = select_elites(values, candidates, self.n_elites)
+            owners = self.find_owners(q, mixture, elites, elite_values, project)
+        loss = -(preferences.state_weights(self.focus) * mixture.log_prob(elites, among=owners)).mean()
+        if self.anchor is not None:
+            loss = loss.lerp(self.anchor_loss(policy, batch), self.anchor)
         optimizer_step(actor.optimizer, loss, self.learning_rates["actor"])
 
-        return expert_metrics | {
+        metrics = {
             "actor_loss": loss,
-            "std": row_of_largest(mixture.log_weights, mixture.stds).mean(),
             "max_weight": mixture.log_weights.amax(dim=1).exp().mean(),
-            "elite_advantage": (elite_values.mean() - mean_value) * expert.value_scale.center_and_radius[1],
+            "elite_advantage": (elite_values.mean() - values.mean()) * expert.value_scale.center_and_radius[1],
         }
+        if policy.actions.n_continuous:
+            metrics["std"] = row_of_largest(mixture.log_weights, mixture.stds).mean()
+        return expert_metrics | metrics
 
-    def find_elites(self, q: QFunction, mixture: GaussianMixture, actions: Actions) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        """
-        Algorithms 2 and 3: sample candidates, let them climb Q, and keep the best.
-
-        :return: The elites (elites, states, action dimensions), their values, and the mean value of all the candidates
-        """
-        sampled = actions.project(mixture.sample(self.n_candidates - self.n_uniform_candidates))
+    def find_candidates(self, q: QFunction, mixture: GaussianMixture, actions: Actions, project: Projection) -> th.Tensor:
+        """Algorithms 2 and 3, up to the ranking: sample actions (candidates, states, dimensions), and let them climb Q."""
+        sampled = actions.redraw_choices(mixture.sample(self.n_candidates - self.n_uniform_candidates), N_REDRAWN)
         uniform = actions.uniform_candidates(self.n_uniform_candidates, sampled.shape[1], sampled.device)
-        candidates = th.cat([sampled, uniform])
-        candidates = ascend(q, candidates, actions.project, self.ascent_steps, self.ascent_step_size, self.normalize_ascent)
-        values = q(candidates)
-        elite_values, elites = select_elites(values, candidates, self.n_elites)
-        return elites, elite_values, values.mean()
+        candidates = project(th.cat([sampled, uniform]))
+        n_steps = self.ascent_steps if actions.n_continuous else 0
+        normalize_over = actions.n_continuous if self.normalize_ascent else None
+        return ascend(q, candidates, project, n_steps, self.ascent_step_size, normalize_over)
 
-    def find_owners(self, q: QFunction, mixture: GaussianMixture, elites: th.Tensor, values: th.Tensor) -> th.Tensor | None:
+    def anchor_loss(self, policy: ActorExpertPolicy, batch: Batch) -> th.Tensor:
+        """With one candidate a state, the whole batch can train the Actor."""
+        actor, expert = policy.actor, policy.critic
+        with th.no_grad():
+            q = expert.q_function(expert.features_extractor(batch.observations), self.pessimism)
+        mixture = actor.mixture(actor.features_extractor(batch.observations))
+        return anchor_loss(q, mixture, batch.actions.float()[None], policy.projection(batch.raw_observations[0]))
+
+    def find_owners(
+        self, q: QFunction, mixture: GaussianMixture, elites: th.Tensor, values: th.Tensor, project: Projection
+    ) -> th.Tensor | None:
         """
         Which components each elite trains (elites, states, components).
 
         Left to compete, components would tile one peak, and the max action would jump as they took turns at being heaviest.
         So an elite on the first component's peak trains it alone, and likewise for the heaviest. The rest are open to all.
         """
-        n_components = mixture.log_weights.shape[1]
-        if not self.one_component_per_peak or n_components == 1:
+        _, n_components, n_continuous = mixture.means.shape
+        if not self.one_component_per_peak or n_components == 1 or n_continuous == 0:
             return None
-        means = th.stack([mixture.means[:, 0], row_of_largest(mixture.log_weights, mixture.means)])
-        with_first, with_heaviest = share_a_peak(q, elites, values, means).unsqueeze(3).unbind(dim=1)
+        modes = project(th.stack([mixture.modes[:, 0], row_of_largest(mixture.log_weights, mixture.modes)]))
+        with_first, with_heaviest = share_a_peak(q, elites, values, modes, n_continuous).unsqueeze(3).unbind(dim=1)
         components = th.arange(n_components, device=elites.device)
         is_heaviest = components == mixture.log_weights.max(dim=1, keepdim=True).indices
         return th.where(with_first, components == 0, is_heaviest | ~with_heaviest)

@@ -11,28 +11,29 @@ from sb3_actor_expert.common.arguments import check_candidates_fit, check_int
 from sb3_actor_expert.common.expert import Expert
 from sb3_actor_expert.common.policies import GreedyPolicy
 from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
-from sb3_actor_expert.common.types import QFunction
+from sb3_actor_expert.common.types import Projection, QFunction
 
 
 def cross_entropy_search(
-    q: QFunction, actions: Actions, noise: th.Tensor, n_states: int, n_elites: int
+    q: QFunction, actions: Actions, project: Projection, noise: th.Tensor, n_states: int, n_elites: int
 ) -> tuple[th.Tensor, th.Tensor]:
     """
-    Maximize ``q`` in every state at once. The first round is uniform, and each later one is Gaussian.
+    Maximize ``q`` in every state at once. The first round is uniform, and each later one follows the last one's elites.
 
     :param noise: Standard normal draws (rounds, samples, 1 or states, action dimensions)
-    :return: The mean and the standard deviation of the last round's elites
+    :return: The last round's elites, best first, and their values
     """
-
-    def fit_elites(samples: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    shares = (th.erf(noise / 2**0.5).expand(-1, -1, n_states, -1) + 1) / 2
+    samples = project(actions.from_shares(shares[0]))
+    values, elites = select_elites(q(samples), samples, n_elites)
+    for draws, round_shares in zip(noise[1:], shares[1:], strict=True):
+        samples = elites.mean(dim=0) + elites.std(dim=0, correction=0) * draws
+        if actions.n_choices:  # Each choice is that of a random elite
+            donors = (round_shares * n_elites).long().clamp(max=n_elites - 1)
+            samples = th.cat([samples[..., : actions.n_continuous], elites.gather(0, donors)[..., actions.n_continuous :]], 2)
+        samples = project(samples)
         values, elites = select_elites(q(samples), samples, n_elites)
-        # NaN values give a NaN action, which is refused, and not an arbitrary one
-        return elites.mean(dim=0) + 0 * values[0, :, None], elites.std(dim=0, correction=0)
-
-    mean, std = fit_elites(th.erf(noise[0] / 2**0.5).expand(-1, n_states, -1))
-    for draws in noise[1:]:
-        mean, std = fit_elites(actions.project(mean + std * draws))
-    return mean, std
+    return elites, values
 
 
 class QTOptPolicy(GreedyPolicy):
@@ -46,6 +47,8 @@ class QTOptPolicy(GreedyPolicy):
     :param n_bins: Number of bins of the categorical loss, or None for the squared loss
     :param batch_norm: Whether hidden layers have batch norm and weight rows of unit length
     """
+
+    ranks_samples = True
 
     critic: Expert
     fixed_noise: th.Tensor
@@ -79,19 +82,34 @@ class QTOptPolicy(GreedyPolicy):
     def check_batch_size(self, batch_size: int) -> None:
         check_candidates_fit("n_samples", self.n_samples, batch_size, self.critic.widest_layer)
 
-    def _search(self, critic: Expert, features: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        return cross_entropy_search(critic.q_function(features), self.actions, noise, features.shape[0], self.n_elites)
+    def _search(
+        self, critic: Expert, features: th.Tensor, noise: th.Tensor, project: Projection
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """The best action, and the standard deviation of the elites around it."""
+        q = critic.q_function(features)
+        elites, values = cross_entropy_search(q, self.actions, project, noise, features.shape[0], self.n_elites)
+        # A mean of choices, or of actions on either side of a forbidden region, is no action
+        best = elites[0] if self.actions.n_choices or self.constraint is not None else elites.mean(dim=0)
+        # NaN values give a NaN action, which is refused, and not an arbitrary one
+        return best + 0 * values[0, :, None], elites.std(dim=0, correction=0)
 
     def argmax(self, critic: Expert, features: th.Tensor) -> th.Tensor:
-        return self._search(critic, features, self.fixed_noise)[0]
+        return self._search(critic, features, self.fixed_noise, self.actions.clip)[0]
 
-    def explore(self, features: th.Tensor) -> th.Tensor:
-        mean, std = self._search(self.critic, features, th.randn_like(self.fixed_noise))
-        return mean + std * th.randn_like(mean)
+    def propose(self, obs: PyTorchObs, deterministic: bool, project: Projection) -> th.Tensor:
+        noise = self.fixed_noise if deterministic else th.randn_like(self.fixed_noise)
+        best, std = self._search(self.critic, self.critic.features(obs), noise, project)
+        if deterministic:
+            return best
+        noisy = self.actions.perturb(best + self.actions.noise(best, std), self.exploration_std)
+        return self.actions.redraw_choices(noisy, self.exploration_std)
 
-    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        return self.propose(observation, deterministic, self.actions.clip)
+
+    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor, project: Projection) -> th.Tensor:
         # As in double Q-learning, the online network chooses the action that the target network values
-        return self._search(self.critic, self.critic.features_extractor(next_obs), th.randn_like(self.fixed_noise))[0]
+        return self._search(self.critic, self.critic.features_extractor(next_obs), th.randn_like(self.fixed_noise), project)[0]
 
 
 MlpPolicy = QTOptPolicy

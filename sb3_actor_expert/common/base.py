@@ -4,19 +4,22 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import GymEnv, Schedule, TrainFreq
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
-from sb3_actor_expert.common.actions.space import Actions
+from sb3_actor_expert.common.actions.hybrid import make_actions
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_int, check_names, check_rate
+from sb3_actor_expert.common.data.buffers import samples_uniformly
 from sb3_actor_expert.common.data.checks import check_buffer_class, check_vec_normalize
 from sb3_actor_expert.common.policies import QPolicy
+from sb3_actor_expert.common.types import ConstraintFunction
 
 DEFAULT_RATE = 1.2e-3
+DEFAULT_RECENCY = 4.0
 #: SAC's policy takes these, and ignores them without gSDE. SAC even writes the first into the dict that it is given.
 GSDE_POLICY_ARGUMENTS = ("use_sde", "log_std_init", "use_expln", "clip_mean")
 
@@ -28,8 +31,9 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     :param policy: The policy model to use (MlpPolicy, CnnPolicy, MultiInputPolicy)
     :param env: The environment to learn from (if registered in Gym, can be str)
     :param learning_rate: Learning rate, or a function of the progress remaining (from 1 to 0). By default it is 1.2e-3
-        for 20,000 updates and then falls as one over the square root of their number, to an eighth. A trained model
-        that has lost its replay buffer starts again from zero, and returns to the full rate as the buffer fills.
+        for 20,000 updates and then falls as one over the square root of their number, to an eighth. Over the last
+        30% of a run of 5,000 steps or more, it falls by a further 90%. A trained model that has lost its replay buffer
+        starts again from zero, and returns to the full rate as the buffer fills.
     :param buffer_size: Size of the replay buffer
     :param learning_starts: How many steps of uniform actions to collect before learning starts
     :param batch_size: Minibatch size for each gradient update
@@ -43,12 +47,17 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     :param replay_buffer_kwargs: Keyword arguments to pass to the replay buffer on creation
     :param optimize_memory_usage: Enable SB3's memory efficient variant of the replay buffer
     :param n_steps: When above 1, use n-step returns
+    :param constraint: A torch function from a batch of observations and one of actions to feasible actions, in the
+        environment's units and structure. Every action passes through it. Only ``ActorExpert`` and ``QTOpt`` take one.
     :param target_policy_noise: Standard deviation of the Gaussian noise on the max action in the TD target,
         for actions scaled to [-1, 1]. It keeps narrow errors in Q out of the targets.
     :param pessimism: How the values of several critics combine in training, from 0 for their mean to 1 for their minimum.
         By default it is 1 once an episode has terminated, or while a trained model refills its buffer, and otherwise 0.
     :param uniform_steps: The chance of a uniform action falls from 1 to 0 over this many of the model's first steps.
         By default that is half of the first call of ``learn``, at most 10,000, and none for weights that are already trained.
+    :param max_hold: A uniform action, and the noise of an Actor, is held for a random number of steps up to this
+    :param recency: How much batches prefer recent transitions. For three quarters of each, a transition's chance grows
+        as this power of its place in the buffer. By default it is 4, or 0 for a buffer that has a ``sample`` of its own.
     :param compile: Whether to compile the update. ``"auto"`` does when enough updates are planned or done to repay it,
         and trains eagerly if it cannot. ``True`` raises if it cannot.
     :param target_update_interval: Move the target network once in this many updates
@@ -68,7 +77,6 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     name: ClassVar[str]
 
     policy: QPolicy
-    action_space: spaces.Box
     gradient_steps: int | None  # type: ignore[assignment]
 
     def __init__(
@@ -89,9 +97,12 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         optimize_memory_usage: bool = False,
         n_steps: int = 1,
         *,
+        constraint: ConstraintFunction | None = None,
         target_policy_noise: float = 0.1,
         pessimism: float | None = None,
         uniform_steps: int | None = None,
+        max_hold: int = 100,
+        recency: float | None = None,
         compile: bool | Literal["auto"] = "auto",
         target_update_interval: int = 1,
         use_sde: bool = False,
@@ -107,7 +118,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     ):
         if env is not None:
             env = maybe_make_env(env, verbose)
-            Actions.check_space(self._wrap_env(env, monitor_wrapper=False).action_space)
+            make_actions(self._wrap_env(env, monitor_wrapper=False).action_space)
         super().__init__(
             policy,
             env,  # type: ignore[arg-type]
@@ -138,6 +149,9 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self.target_policy_noise = target_policy_noise
         self.pessimism = pessimism
         self.uniform_steps = uniform_steps
+        self.max_hold = max_hold
+        self.recency: float = recency  # type: ignore[assignment]
+        self.constraint = constraint
         self.compile = compile
         self.target_update_interval = target_update_interval
         self.use_sde = use_sde
@@ -147,6 +161,16 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self._n_transitions = 0
         if _init_setup_model:
             self._setup_model()
+
+    @property
+    def constraint(self) -> ConstraintFunction | None:
+        return vars(self)["constraint"]  # Under its own name, where SB3 saves and loads it
+
+    @constraint.setter
+    def constraint(self, function: ConstraintFunction | None) -> None:
+        if hasattr(self, "policy"):
+            self.policy.set_constraint(function)
+        vars(self)["constraint"] = function
 
     def _check_arguments(self) -> None:
         """Convert and check the arguments. ``load`` writes its own onto the model, so this cannot be in the constructor."""
@@ -166,6 +190,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
             self.pessimism = check_float("pessimism", self.pessimism, high=1)
         if self.uniform_steps is not None:
             self.uniform_steps = check_int("uniform_steps", self.uniform_steps, low=0)
+        self.max_hold = check_int("max_hold", self.max_hold)
         self.optimize_memory_usage = check_bool("optimize_memory_usage", self.optimize_memory_usage)
         self.seed = None if self.seed is None else check_int("seed", self.seed, low=0)
         if self.compile not in ("auto", True, False):
@@ -201,14 +226,17 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self._check_arguments()
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # `learn` vectorizes it again
-        buffer_class, buffer_kwargs, policy_kwargs = self.replay_buffer_class, self.replay_buffer_kwargs, self.policy_kwargs
-        if self.env is None and buffer_class is not None and issubclass(buffer_class, HerReplayBuffer):
-            # SB3 refuses to build it, though it needs the environment only to sample, and `set_env` can give that
-            spaces_: Any = self.observation_space, self.action_space
-            self.replay_buffer = buffer_class(self.buffer_size, *spaces_, None, self.device, self.n_envs, **buffer_kwargs)  # type: ignore[arg-type, call-arg, misc]
+        if self.replay_buffer is None:
+            self.replay_buffer = self._make_buffer()
+        if self.recency is None:
+            self.recency = DEFAULT_RECENCY * samples_uniformly(self.replay_buffer)
+        self.recency = check_float("recency", self.recency)
+        if self.recency and not samples_uniformly(self.replay_buffer):
+            raise ValueError(f"`recency` must be 0 with {type(self.replay_buffer).__name__}, which chooses its own samples")
 
         # SB3 overwrites the buffer's two arguments with the class that it selects, and with `n_steps` and `gamma`.
         # We restore the user's, or a saved model would keep the old buffer when `load` is given a new `n_steps` or `gamma`.
+        buffer_class, buffer_kwargs, policy_kwargs = self.replay_buffer_class, self.replay_buffer_kwargs, self.policy_kwargs
         self.replay_buffer_kwargs = dict(buffer_kwargs)
         unused = set(GSDE_POLICY_ARGUMENTS) - set(argument_names(self.policy_class))
         self.policy_kwargs = {name: value for name, value in policy_kwargs.items() if name not in unused}
@@ -216,5 +244,20 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self.replay_buffer_class, self.replay_buffer_kwargs = buffer_class, dict(buffer_kwargs)
         self.policy_kwargs = dict(policy_kwargs)
 
+        self.policy.set_constraint(self.constraint)
         self.policy.check_batch_size(self.batch_size)
         self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
+
+    def _make_buffer(self) -> ReplayBuffer:
+        """As SB3 does, but for scaled actions of any structure."""
+        kwargs = dict(self.replay_buffer_kwargs)
+        buffer_class: Any = self.replay_buffer_class
+        if buffer_class is None and isinstance(self.observation_space, spaces.Dict):
+            buffer_class = DictReplayBuffer
+        elif buffer_class is None and self.n_steps > 1:
+            buffer_class, kwargs = NStepReplayBuffer, kwargs | {"n_steps": self.n_steps, "gamma": self.gamma}
+        elif buffer_class is not None and issubclass(buffer_class, HerReplayBuffer):
+            kwargs["env"] = self.env  # It is needed only to sample, and `set_env` can give it
+        kwargs |= {"device": self.device, "n_envs": self.n_envs, "optimize_memory_usage": self.optimize_memory_usage}
+        action_space = make_actions(self.action_space).stored_space
+        return (buffer_class or ReplayBuffer)(self.buffer_size, self.observation_space, action_space, **kwargs)

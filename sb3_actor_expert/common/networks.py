@@ -8,8 +8,13 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_actor_expert.common.actions.space import Actions
+from sb3_actor_expert.common.actions.hybrid import make_actions
 from sb3_actor_expert.common.normalization import ObservationNormalizer
+
+#: Whether this CPU multiplies bfloat16 natively, which is several times as fast as float32
+HAS_BFLOAT16 = any(th.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+#: For fewer multiplications than this, converting costs what bfloat16 saves
+MIN_BFLOAT16_PRODUCT = 2**21
 
 
 class ObservationModel(BaseModel):
@@ -20,7 +25,7 @@ class ObservationModel(BaseModel):
     def __init__(
         self,
         observation_space: spaces.Space,
-        action_space: spaces.Box,
+        action_space: spaces.Space,
         normalizer: ObservationNormalizer,
         features_extractor: BaseFeaturesExtractor,
         normalize_images: bool,
@@ -29,7 +34,7 @@ class ObservationModel(BaseModel):
             observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images
         )
         self.normalizer = normalizer
-        self.actions = Actions(action_space)
+        self.actions = make_actions(action_space)
         self.action_dim = self.actions.dim
 
     @property
@@ -64,6 +69,13 @@ class HiddenLayerExtractor(BaseFeaturesExtractor):
 def mlp(n_inputs: int, n_outputs: int, net_arch: list[int], activation_fn: type[nn.Module], layer_norm: bool) -> nn.Sequential:
     post_linear: list[type[nn.Module]] = [nn.LayerNorm] if layer_norm else []
     return nn.Sequential(*create_mlp(n_inputs, n_outputs, net_arch, activation_fn, post_linear_modules=post_linear))
+
+
+def rough_product(left: th.Tensor, right: th.Tensor) -> th.Tensor:
+    """``left @ right``, to three digits where that is faster. Training does not mind, but ranking close actions would."""
+    if HAS_BFLOAT16 and left.is_cpu and left.numel() * right.shape[-1] >= MIN_BFLOAT16_PRODUCT:
+        return (left.bfloat16() @ right.bfloat16()).float()
+    return left @ right
 
 
 def row_of_largest(scores: th.Tensor, rows: th.Tensor) -> th.Tensor:

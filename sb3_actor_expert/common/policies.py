@@ -1,87 +1,29 @@
 import copy
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
-import numpy as np
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector.utils import create_empty_array
-from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
-from stable_baselines3.common.utils import get_device, obs_as_tensor
+from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
-from sb3_actor_expert.common.actions.space import Actions
+from sb3_actor_expert.common.actions.constraint import Constraint
+from sb3_actor_expert.common.actions.hybrid import make_actions
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_widths
 from sb3_actor_expert.common.critic import Critic
-from sb3_actor_expert.common.data.checks import check_finite
 from sb3_actor_expert.common.networks import ObservationModel
 from sb3_actor_expert.common.normalization import ObservationNormalizer
 from sb3_actor_expert.common.optim import make_optimizer
 from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
-from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
-from sb3_actor_expert.common.saving.formats import FORMAT_VERSION, check_format, migrate_policy_arguments, migrate_weights
-from sb3_actor_expert.common.types import Observation
-
-SelfPolicy = TypeVar("SelfPolicy", bound="BoxPolicy")
+from sb3_actor_expert.common.scaled_policy import ScaledPolicy
+from sb3_actor_expert.common.types import ConstraintFunction, Projection
 
 
-class BoxPolicy(BasePolicy):
-    """A policy whose networks act in [-1, 1], and whose every action lies inside the Box."""
-
-    action_space: spaces.Box
-    actions: Actions
-
-    def obs_to_tensor(self, observation: Observation) -> tuple[PyTorchObs, bool]:
-        converted = super().obs_to_tensor(observation)
-        # A search over NaN values would return an arbitrary action, and no error
-        check_finite("observation", observation)
-        return converted
-
-    def scale_action(self, action: np.ndarray) -> np.ndarray:
-        return self.actions.scale(action)
-
-    def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
-        if np.isnan(scaled_action).any():
-            raise ValueError("The policy's action is NaN: training has diverged")
-        return self.actions.unscale(scaled_action)
-
-    @property
-    def squash_output(self) -> bool:
-        return True
-
-    def set_training_mode(self, mode: bool) -> None:
-        # SB3 calls this at every step, and visiting each submodule costs more than acting does
-        if mode != self.training:
-            self.train(mode)
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        """Like torch's, and it takes the weights of earlier releases too."""
-        return super().load_state_dict(migrate_weights(state_dict), *args, **kwargs)
-
-    def save(self, path: str) -> None:
-        """Save the policy as SB3 does. If saving fails, a file that was at ``path`` stays whole."""
-        header = {"class": f"{type(self).__name__} of {type(self).__module__}", "format_version": FORMAT_VERSION}
-        with atomic_write(path) as file:
-            th.save(header | {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}, file)
-
-    @classmethod
-    def load(cls: type[SelfPolicy], path: str, device: th.device | str = "auto") -> SelfPolicy:
-        with refusing_damage(path, "policy"):
-            saved = th.load(path, map_location="cpu", weights_only=False)
-        check_format(path, saved.get("format_version", FORMAT_VERSION))
-        try:
-            policy = cls(**migrate_policy_arguments(saved["data"], ObservationNormalizer))
-            policy.load_state_dict(saved["state_dict"])
-        except (KeyError, TypeError, RuntimeError) as error:
-            raise ValueError(f"{path} was saved by {saved.get('class', 'another class')}, and is no {cls.__name__}") from error
-        return policy.to(get_device(device))
-
-
-class QPolicy(BoxPolicy):
+class QPolicy(ScaledPolicy):
     """
     Base class of the policies: a critic, its target, and a way to act on them.
 
@@ -105,6 +47,8 @@ class QPolicy(BoxPolicy):
     default_features_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
     #: Why the deterministic policy cannot be exported, if it cannot
     not_exportable: ClassVar[str | None] = None
+    #: Whether the argmax ranks sampled actions, which lets it handle discrete parts and a constraint
+    ranks_samples: ClassVar[bool] = False
 
     critic: Critic
     critic_target: Critic
@@ -116,7 +60,7 @@ class QPolicy(BoxPolicy):
     def __init__(
         self,
         observation_space: spaces.Space,
-        action_space: spaces.Box,
+        action_space: spaces.Space,
         lr_schedule: Schedule,
         net_arch: list[int] | dict[str, list[int]] | None = None,
         activation_fn: type[nn.Module] = nn.ReLU,
@@ -139,7 +83,12 @@ class QPolicy(BoxPolicy):
         )
         if normalize_observations is None:
             normalize_observations = self.features_extractor_class in (FlattenExtractor, CombinedExtractor)
-        self.actions = Actions(action_space)
+        self.actions = make_actions(action_space)
+        if self.actions.n_choices and not self.ranks_samples:
+            raise AssertionError(
+                f"{type(self).__name__} only supports continuous actions, not {action_space}: use ActorExpert"
+            )
+        self.constraint: Constraint | None = None
         self.net_arch = [128, 128] if net_arch is None else net_arch
         self.activation_fn = activation_fn
         self.normalize_observations = check_bool("normalize_observations", normalize_observations)
@@ -189,6 +138,33 @@ class QPolicy(BoxPolicy):
     def _make_optimizer(self, module: nn.Module, learning_rate: float) -> th.optim.Optimizer:
         return make_optimizer(self.optimizer_class, module, learning_rate, self.optimizer_kwargs)
 
+    def set_constraint(self, function: ConstraintFunction | None) -> None:
+        if function is not None and not callable(function):
+            raise ValueError(f"`constraint` must be a function of the observations and the actions, not {function!r}")
+        if function is not None and not self.ranks_samples:
+            raise ValueError(
+                f"{type(self).__name__} takes no `constraint`, since its argmax cannot follow one: use ActorExpert"
+            )
+        constraint = None if function is None else Constraint(function, self.observation_space, self.actions)
+        self.constraint = constraint and constraint.to(self.device).eval()
+
+    def projection(self, raw_obs: PyTorchObs) -> Projection:
+        """What makes scaled actions feasible in these states."""
+        return self.actions.clip if self.constraint is None else self.constraint.projection(raw_obs)
+
+    def propose(self, obs: PyTorchObs, deterministic: bool, project: Projection) -> th.Tensor:
+        """Scaled actions that have yet to pass the constraint. A search overrides this, to look among feasible ones."""
+        return self._predict(obs, deterministic)
+
+    def propose_with(self, obs: PyTorchObs, shares: th.Tensor, noise: th.Tensor, project: Projection) -> th.Tensor:
+        """Exploratory proposals. A policy may take its random numbers from those of :class:`HeldDraws`."""
+        return self.propose(obs, False, project)
+
+    def act(self, obs: PyTorchObs, raw_obs: PyTorchObs, deterministic: bool) -> Any:
+        if self.constraint is None:
+            return super().act(obs, raw_obs, deterministic)
+        return self.constraint.apply_checked(raw_obs, self.propose(obs, deterministic, self.projection(raw_obs)))
+
     def trained_networks(self) -> dict[str, ObservationModel]:
         """The networks that have an optimizer, by the name of their attribute."""
         return {"critic": self.critic}
@@ -198,14 +174,15 @@ class QPolicy(BoxPolicy):
         """Build the algorithm's Q from the arguments that every critic takes."""
 
     @abstractmethod
-    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
+    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor, project: Projection) -> th.Tensor:
         """The max actions of the TD target, given the encoded next observations and the target critic's features of them."""
 
     def check_batch_size(self, batch_size: int) -> None:
         """Refuse a batch whose candidate actions would not fit in memory."""
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        return self._predict(obs, deterministic)
+        project = self.projection(obs)
+        return project(self.propose(obs, deterministic, project))
 
     def train(self, mode: bool = True) -> "QPolicy":
         super().train(mode)
@@ -237,7 +214,7 @@ class GreedyPolicy(QPolicy):
         """The algorithm's own exploratory action, to which the Gaussian noise is added."""
         return self.argmax(self.critic, features)
 
-    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor) -> th.Tensor:
+    def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor, project: Projection) -> th.Tensor:
         return self.argmax(self.critic_target, target_features)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:

@@ -1,6 +1,7 @@
 import io
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -11,5 +12,9 @@ Scalar = float | th.Tensor
 Metrics = dict[str, th.Tensor]
 #: Maps actions (candidates, states, action dimensions) to their values (candidates, states)
 QFunction = Callable[[th.Tensor], th.Tensor]
+#: Maps scaled actions (..., states, action dimensions) to feasible ones
+Projection = Callable[[th.Tensor], th.Tensor]
+#: Maps a batch of observations and one of actions to feasible actions, in the environment's units and structure
+ConstraintFunction = Callable[[Any, Any], Any]
 Observation = np.ndarray | dict[str, np.ndarray]
 PathOrFile = str | Path | io.BufferedIOBase

@@ -67,10 +67,25 @@ def _run(name: str) -> None:
     if ".plots." not in module:
         register()
         _check_algorithm()
+    if name == "train":
+        _take_own_flags()
     if name == "record_video":  # It has no entry function
         runpy.run_module(module, run_name="__main__")
     else:
         getattr(importlib.import_module(module), name)()
+
+
+def _take_own_flags() -> None:
+    from sb3_actor_expert.zoo.flags import make_parser
+    from sb3_actor_expert.zoo.runs import ResumableManager
+
+    parser = make_parser()
+    ResumableManager.flags, sys.argv[1:] = parser.parse_known_args()
+    seed_parser = argparse.ArgumentParser(add_help=False)
+    seed_parser.add_argument("--seed", type=int, default=-1)
+    ResumableManager.has_seed = seed_parser.parse_known_args()[0].seed >= 0
+    if {"-h", "--help"} & set(sys.argv):
+        parser.print_help()
 
 
 def _check_algorithm() -> None:

@@ -1,10 +1,12 @@
 import contextlib
 import copy
+import functools
 import inspect
 import io
 import os
 import shlex
 import tempfile
+import uuid
 from collections import OrderedDict
 from typing import Any
 
@@ -12,24 +14,26 @@ import optuna
 import rl_zoo3.exp_manager
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS, get_class_by_name
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_actor_expert.zoo import config
 from sb3_actor_expert.zoo.registry import ALGORITHMS
+from sb3_actor_expert.zoo.runs import ResumableManager
 from sb3_actor_expert.zoo.search_space import NESTED, merge
 
 CLASS_ARGUMENTS = ("activation_fn", "features_extractor_class", "optimizer_class")
 
 
-class Manager(ExperimentManager):
+class Manager(ResumableManager):
     """The zoo's manager, with our hyperparameter files, early errors, and trials that replay exactly."""
 
     def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, **kwargs)
-        self._ours = self.algo in ALGORITHMS
         self._study: optuna.Study | None = None
-        if self._ours and not inspect.signature(super().__init__).bind(*args, **kwargs).arguments.get("config"):
+        if self._ours and not inspect.signature(ExperimentManager).bind(*args, **kwargs).arguments.get("config"):
             self.config = str(config.PACKAGED / f"{self.algo}.yml")
         self.config = config.locate(self.config)
 
@@ -101,9 +105,16 @@ class Manager(ExperimentManager):
         if self._ours and isinstance(kwargs := hyperparams.get("policy_kwargs"), dict):
             paths = [key for key in CLASS_ARGUMENTS if isinstance(kwargs.get(key), str)]
             hyperparams["policy_kwargs"] = kwargs | {key: get_class_by_name(kwargs[key]) for key in paths}
+        if self._ours and isinstance(path := hyperparams.get("constraint"), str):
+            if "." not in path:
+                raise ValueError(f"`constraint` must be the dotted path of a function, such as plant.limits, not {path!r}")
+            hyperparams["constraint"] = get_class_by_name(path)
         return super()._preprocess_hyperparams(hyperparams)
 
     def hyperparameters_optimization(self) -> None:
+        if self.flags.data:  # In a trial, the zoo would take an error in the data for divergence, and prune every one
+            with contextlib.closing(self.create_envs(1, no_log=True)) as env:
+                self.add_data(ALGOS[self.algo](env=env, device=self.device, **self._hyperparams))
         super().hyperparameters_optimization()
         if self._study is not None:
             flags = ["--study-name", self._study.study_name, "--trial-id", str(self._study.best_trial.number)]
@@ -120,4 +131,21 @@ class Manager(ExperimentManager):
         manager._hyperparams = self._with_trial(self._hyperparams, sampled)
         # A replay gives VecNormalize the trial's discount, so the trial must too
         manager.normalize_kwargs = self.normalize_kwargs | {"gamma": manager._hyperparams["gamma"]}
-        return ExperimentManager.objective(manager, trial)
+        if not self.flags.data:
+            return ExperimentManager.objective(manager, trial)
+        # The zoo builds the trial's model by its name, so for this trial the name stands for a model with data
+        name = manager.algo = f"{self.algo} with data, {uuid.uuid4()}"
+        ALGOS[name], HYPERPARAMS_SAMPLER[name] = functools.partial(self._make_trial_model, trial), search_space.sample_once  # type: ignore[assignment]
+        try:
+            return ExperimentManager.objective(manager, trial)
+        finally:
+            del ALGOS[name], HYPERPARAMS_SAMPLER[name]
+
+    def _make_trial_model(self, trial: optuna.Trial, **kwargs: Any) -> BaseAlgorithm:
+        model = ALGOS[self.algo](**kwargs)
+        try:
+            self.start_from_data(model)
+        except ValueError as error:
+            kwargs["env"].close()
+            raise optuna.TrialPruned(f"Trial {trial.number} failed offline: {error}") from error
+        return model

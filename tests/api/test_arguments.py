@@ -10,6 +10,7 @@ from stable_baselines3.sac.policies import SACPolicy
 
 from sb3_actor_expert import NAF, ActorExpert, QTOpt, WireFitting
 from sb3_actor_expert.actor_expert import ActorExpertPolicy
+from sb3_actor_expert.actor_expert.effort import Preset
 from sb3_actor_expert.common.policies import QPolicy
 from tests.helpers import SpacesEnv, assert_same_weights, small
 
@@ -18,7 +19,10 @@ BAD = {
     "qf_learning_rate": [-1, "lin_1e-3"],
     "buffer_size": [0, 10.5],
     "learning_starts": [-1],
-    "batch_size": [0, True, None],
+    "batch_size": [0, True, "64"],
+    "max_hold": [0, 1.5],
+    "recency": [-1],
+    "constraint": ["clip"],
     "tau": [1.5],
     "gamma": [-0.1, 1.01],
     "train_freq": [0, (1.5, "step"), (1, "day")],
@@ -40,6 +44,9 @@ BAD = {
     "replay_buffer_class": ["HerReplayBuffer"],
     "elite_fraction": [0, 1.1],
     "actor_batch_size": [0],
+    "caution": [-1],
+    "focus": [2],
+    "effort": ["max", None],
     "ascent_steps": [-1],
     "ascent_step_size": [-1],
     "normalize_ascent": ["false"],
@@ -133,6 +140,7 @@ def test_the_callers_dicts_are_not_changed(algorithm):
 @pytest.mark.parametrize(("cls", "shared"), [(ActorExpert, NAF), (ActorExpertPolicy, QPolicy)])
 def test_the_constructors_spell_out_the_shared_arguments(cls, shared):
     def spelled_out(cls):
-        return [(p.name, p.kind, p.default) for p in inspect.signature(cls).parameters.values()]
+        parameters = inspect.signature(cls).parameters.values()
+        return [(p.name, p.kind, None if p.name in Preset._fields else p.default) for p in parameters]
 
     assert [argument for argument in spelled_out(cls) if argument in spelled_out(shared)] == spelled_out(shared)

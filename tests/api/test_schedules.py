@@ -6,10 +6,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_actor_expert import ActorExpert
-from tests.helpers import Chain, SpacesEnv, small
+from sb3_actor_expert.common.data.batch import sample_batch
+from tests.helpers import Chain, SpacesEnv, assert_same_weights, small
 
 
 def rate_of_the_next_update(model):
@@ -42,7 +44,7 @@ def test_a_decayed_rate_recovers_with_a_new_buffer():
 def uniform_shares(model, *runs):
     """The share of uniform actions in each quarter of some runs."""
     model.policy._predict = lambda obs, deterministic: th.zeros(1, 1)
-    model.learning_starts, model.gradient_steps, start = 0, 0, model.replay_buffer.pos
+    model.learning_starts, model.gradient_steps, model.max_hold, start = 0, 0, 1, model.replay_buffer.pos
     for n_steps in runs:
         model.learn(n_steps)
     return (model.replay_buffer.actions[start : model.replay_buffer.pos] != 0).reshape(4, -1).mean(axis=1)
@@ -100,3 +102,59 @@ def test_the_target_moves_once_an_interval():
 def test_pessimism_follows_terminations(terminates, expected):
     model = small(env=Chain([1] * 5, terminates))
     assert [model.learn(4, reset_num_timesteps=False).make_update().pessimism for _ in range(2)] == [0, expected]
+
+
+@pytest.mark.parametrize(("length", "expected"), [(10_000, [1, 1, 0.55, 0.1]), (1000, [1] * 4), (np.inf, [1] * 4)])
+def test_the_default_rate_winds_down_at_the_end_of_each_long_run(length, expected):
+    model = small(compile=False, gradient_steps=0).learn(20).learn(length, lambda *_: False, reset_num_timesteps=False)
+    steps = [20 + share * min(length, 10**6) for share in (0, 0.7, 0.85, 1)]
+    assert [rate_of_the_next_update(model) / 1.2e-3 for model.num_timesteps in steps] == pytest.approx(expected)
+
+
+def test_uniform_actions_are_held_for_lengths_of_every_scale():
+    model = small(env=Chain([0, 1] * 10_000, False), buffer_size=10_000, uniform_steps=10**9, gradient_steps=0)
+    model.policy._predict = lambda obs, deterministic: th.zeros(1, 1)
+    lengths = np.diff(np.diff(model.learn(6000).replay_buffer.actions.ravel()[:6000]).nonzero()[0])
+    assert lengths.max() <= 100
+    np.testing.assert_allclose([(lengths >= n).mean() for n in (2, 4, 20)], [0.5, 0.24, 0.04], atol=0.04)
+
+
+def test_no_hold_outlasts_its_episode():
+    actions = small(env="BimodalBandit-v0", uniform_steps=10**9, gradient_steps=0).learn(200).replay_buffer.actions[:200]
+    assert len(np.unique(actions)) == 200
+
+
+@pytest.mark.parametrize(("rewards", "terminates", "expected"), [([0, 0], False, 0.5), ([0, 1], False, 0), ([0, 0], True, 0)])
+def test_uniform_actions_go_on_while_episodes_find_nothing(rewards, terminates, expected):
+    shares = uniform_shares(small(env=Chain(rewards, terminates)), 800)
+    assert shares[3] == pytest.approx(expected, abs=0.1)
+
+
+@pytest.mark.parametrize("n_added", [400, 1700])
+def test_batches_prefer_recent_transitions_but_keep_the_old_ones(n_added):
+    buffer = small(env=SpacesEnv()).replay_buffer
+    for step in range(n_added):
+        buffer.add(np.zeros(1), np.zeros(1), np.zeros(1), step, False, [{}])
+    ages = n_added - 1 - sample_batch(buffer, 20_000, None, recency=3.0).rewards.numpy()
+    assert (ages.min(), ages.max()) == (0, buffer.size() - 1)
+    assert (ages >= buffer.size() / 2).mean() == pytest.approx(0.25 / 2 + 0.75 / 2**4, abs=0.01)
+
+
+def test_a_buffer_that_chooses_its_samples_takes_no_recency():
+    her = {"env": "Reach-v0", "policy": "MultiInputPolicy", "replay_buffer_class": HerReplayBuffer}
+    assert small(**her).recency == 0
+    with pytest.raises(ValueError, match="`recency` must be 0"):
+        small(**her, recency=2)
+
+
+def test_effort_only_picks_defaults():
+    low, high = (ActorExpert("MlpPolicy", "Pendulum-v1", buffer_size=1, effort=effort) for effort in ("low", "high"))
+    assert low.train_freq.frequency > high.train_freq.frequency and low.batch_size < high.batch_size
+    assert len(low.critic.parameters_to_vector()) < len(high.critic.parameters_to_vector())
+    given = {"train_freq": 1, "actor_batch_size": 8}
+    assert_same_weights(small(effort="low", **given).learn(20), small(effort="high", **given).learn(20))
+
+    high.save(file := io.BytesIO())
+    assert ActorExpert.load(file, effort="high").policy.net_arch == high.policy.net_arch
+    with pytest.raises(ValueError, match="`effort`"):
+        ActorExpert.load(file, effort="low")

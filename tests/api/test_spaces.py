@@ -56,8 +56,8 @@ def test_observation_spaces(algorithm, name):
 @pytest.mark.parametrize(
     "space",
     [
-        spaces.Discrete(3),
-        spaces.MultiBinary(2),
+        spaces.Dict(name=spaces.Text(3)),
+        spaces.Tuple([]),
         spaces.Box(0, 5, (1,), np.int64),
         spaces.Box(-np.inf, np.inf, (1,)),
         spaces.Box(np.finfo(np.float32).min, np.finfo(np.float32).max, (1,)),

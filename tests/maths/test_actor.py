@@ -4,13 +4,14 @@ import pytest
 import torch as th
 from torch import distributions, nn
 
-from sb3_actor_expert.actor_expert.mixture import GaussianMixture
-from sb3_actor_expert.actor_expert.steadiness import prefer_steady
+from sb3_actor_expert.actor_expert.mixture import GaussianMixture, HybridMixture
+from sb3_actor_expert.actor_expert.preferences import Preferences
 from sb3_actor_expert.common.actions.search import ascend, count_elites, select_elites, share_a_peak
+from sb3_actor_expert.common.actions.space import Actions
 from sb3_actor_expert.common.critic import Transitions
 from sb3_actor_expert.common.data.batch import sample_batch
 from sb3_actor_expert.envs import MovingPeaksBandit
-from tests.helpers import SpacesEnv, small
+from tests.helpers import UNIT_BOX, SpacesEnv, small
 
 
 def project(actions):
@@ -33,6 +34,20 @@ def test_mixture_samples_follow_each_states_weights():
     nearest = (samples - means).abs().argmin(dim=2)
     th.testing.assert_close(nn.functional.one_hot(nearest).float().mean(dim=0), weights, atol=0.015, rtol=0)
     th.testing.assert_close(th.stack([samples[nearest == k].std() for k in range(3)]), stds, atol=0, rtol=0.05)
+
+
+def test_hybrid_mixture_matches_torch_and_its_own_samples():
+    log_weights, means, stds = th.randn(1, 3).log_softmax(1), th.randn(1, 3, 1), th.rand(1, 3, 1) + 0.1
+    log_choices = th.randn(1, 3, 2, 4).log_softmax(3)
+    mixture = HybridMixture(log_weights, means, stds, log_choices)
+    samples = mixture.sample(20_000)
+    gaussians = distributions.Normal(means[..., 0], stds[..., 0]).log_prob(samples[..., :1])
+    choices = distributions.Categorical(logits=log_choices).log_prob(samples[:, :, None, 1:]).sum(dim=3)
+    th.testing.assert_close(mixture.log_prob(samples), (log_weights + gaussians + choices).logsumexp(dim=2))
+
+    joint = th.einsum("k,ki,kj->ij", log_weights[0].exp(), *log_choices[0].exp().unbind(dim=1))
+    counts = th.bincount((4 * samples[:, 0, 1] + samples[:, 0, 2]).long(), minlength=16).view(4, 4)
+    th.testing.assert_close(counts / 20_000, joint, atol=0.012, rtol=0)
 
 
 def test_max_action_is_the_heaviest_mean():
@@ -67,8 +82,8 @@ def test_ascent_follows_the_gradient_inside_the_box():
         return -(actions - peak).square().sum(dim=2)
 
     # Each plain step closes 20% of the distance
-    th.testing.assert_close(ascend(q, start, project, 3, 0.1, normalize=False)[0, 0], th.tensor([0.5 * (1 - 0.8**3), 1.0]))
-    th.testing.assert_close(ascend(q, start, project, 1, 0.1, normalize=True)[0, 0], 0.1 * 2**0.5 * peak / peak.norm())
+    th.testing.assert_close(ascend(q, start, project, 3, 0.1, n_continuous=None)[0, 0], th.tensor([0.5 * (1 - 0.8**3), 1.0]))
+    th.testing.assert_close(ascend(q, start, project, 1, 0.1, n_continuous=2)[0, 0], 0.1 * 2**0.5 * peak / peak.norm())
 
 
 def test_two_points_share_a_peak_unless_q_sags_between_them():
@@ -76,7 +91,7 @@ def test_two_points_share_a_peak_unless_q_sags_between_them():
         return (th.exp(-((actions + 0.5) ** 2) / 0.05) + 2 * th.exp(-((actions - 0.5) ** 2) / 0.05))[..., 0]
 
     elite, means = th.tensor(0.55).view(1, 1, 1), th.tensor([0.4, 0.7, -0.5, -0.1]).view(4, 1, 1)
-    assert share_a_peak(q, elite, q(elite), means).flatten().tolist() == [True, True, False, False]
+    assert share_a_peak(q, elite, q(elite), means, n_continuous=1).flatten().tolist() == [True, True, False, False]
 
 
 def test_algorithm_3_ranks_after_climbing():
@@ -90,7 +105,8 @@ def test_algorithm_3_ranks_after_climbing():
         def sample(self, n):
             return th.tensor([-0.4, 0.1]).view(2, 1, 1)
 
-    elites, *_ = model.make_update().find_elites(q, Fixed(), model.policy.actions)
+    candidates = model.make_update().find_candidates(q, Fixed(), model.policy.actions, project)
+    _, elites = select_elites(q(candidates), candidates, 1)
     assert elites.item() == pytest.approx(0.6, abs=0.01)
 
 
@@ -98,7 +114,7 @@ def with_known_q(env, q_function, policy_kwargs=None, **kwargs):
     """A model whose real update ranks by ``q_function``, in the states of 500 steps."""
     policy_kwargs = {"net_arch": {"pi": [32, 32], "qf": []}, "normalize_observations": False} | (policy_kwargs or {})
     sizes = {"batch_size": 48, "actor_batch_size": 48, "learning_starts": 500}
-    model = small(env=env, policy_kwargs=policy_kwargs, learning_rate=3e-3, **sizes, **kwargs).learn(500)
+    model = small(env=env, policy_kwargs=policy_kwargs, learning_rate=3e-3, caution=0, recency=0, **sizes, **kwargs).learn(500)
     model.critic.q_function = lambda features, pessimism: q_function(features)
     return model
 
@@ -143,6 +159,8 @@ def test_a_peak_that_jitters_is_not_tiled(one_component_per_peak):
 
 def test_changing_the_action_costs_only_where_the_state_is_held():
     class Expert:
+        actions = Actions(UNIT_BOX)
+
         def values(self, features, actions):
             return (features[:, 1] + 2 * actions[..., 0])[None]
 
@@ -151,6 +169,26 @@ def test_changing_the_action_costs_only_where_the_state_is_held():
     next_features = features + th.tensor([[0.0, 0.0], [0.0, 0.0], [9.0, 0.0], [0.0, 1.0]])
     actions, discounts = th.full((4, 1), 0.25), th.tensor([0.9, 0.0, 0.9, 0.9])
     transitions = Transitions(features, actions, None, discounts, next_features, actions)
-    q = prefer_steady(lambda a: 2 * a[..., 0], Expert(), transitions, n=4, strength=3.0)
+    q = Preferences.measure(Expert(), 1, transitions, n=4).steady(lambda a: 2 * a[..., 0], strength=3.0)
     th.testing.assert_close(q(actions[None]), th.full((1, 4), 0.5))
     th.testing.assert_close(q(actions[None] + 0.5), th.tensor([[1.5 - 3 * 2 * 0.5**2, 1.5, 1.5, 1.5]]))
+
+
+def test_the_pull_to_the_centre_is_as_strong_as_the_experts_disagree():
+    class Experts:
+        actions = Actions(UNIT_BOX)
+
+        def values(self, features, actions):
+            return th.stack([(2 + features[:, 0]) * actions[..., 0], (2 - features[:, 0]) * actions[..., 0]])
+
+    features, actions = th.tensor([[0.0], [1.0], [-3.0]]), th.zeros(3, 1)
+    preferences = Preferences.measure(Experts(), 2, Transitions(features, actions, None, th.ones(3), features, actions), n=3)
+    q = preferences.small(lambda a: 0 * a[..., 0], strength=2.0)
+    th.testing.assert_close(q(actions[None] + 0.5), th.tensor([[0, -0.25, -0.75]]))
+
+
+@pytest.mark.parametrize(("slopes", "expected"), [([0, 0, 0, 1, 5], [0.25, 0.25, 0.25, 5 / 6, 4]), ([0, 0], [1, 1])])
+def test_states_count_as_much_as_q_is_steep_within_limits(slopes, expected):
+    preferences = Preferences(1, None, th.tensor(slopes).float(), None, None)
+    assert preferences.state_weights(focus=1).tolist() == pytest.approx(expected)
+    assert (preferences.state_weights(focus=0) == 1).all()

@@ -69,6 +69,7 @@ def test_cross_entropy_search_finds_the_higher_peak():
     def q(actions):
         return 2 * th.exp(-8 * (actions - peaks).square().sum(dim=2)) + th.exp(-8 * (actions + 0.6).square().sum(dim=2))
 
-    mean, std = cross_entropy_search(q, Actions(PLANE), th.randn(5, 256, 1, 2), n_states=10, n_elites=10)
-    th.testing.assert_close(mean, peaks, atol=0.01, rtol=0)
-    assert std.max() < 0.01
+    actions = Actions(PLANE)
+    elites, _ = cross_entropy_search(q, actions, actions.clip, th.randn(5, 256, 1, 2), n_states=10, n_elites=10)
+    th.testing.assert_close(elites.mean(dim=0), peaks, atol=0.01, rtol=0)
+    assert elites.std(dim=0).max() < 0.01

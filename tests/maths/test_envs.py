@@ -4,7 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env as gymnasium_check
 from stable_baselines3.common.env_checker import check_env as sb3_check
 
-from sb3_actor_expert.envs import BimodalBandit, MovingPeaksBandit, RestrictedActions
+from sb3_actor_expert.envs import BimodalBandit, MovingPeaksBandit, RestrictedActions, limit_acceleration
 from tests.helpers import SpacesEnv
 
 
@@ -61,3 +61,36 @@ def test_restricted_actions_pass_only_inside_a_region():
 def test_restricted_actions_refuse_bad_intervals(intervals):
     with pytest.raises(ValueError, match="intervals"):
         RestrictedActions(SpacesEnv(), intervals)
+
+
+def test_the_stages_best_return_is_that_of_the_greedy_policy_and_beats_another():
+    env = gym.make("PositioningStage-v0")
+
+    def episode_return(choose):
+        obs, total = env.reset(seed=0)[0], 0.0
+        for _ in range(18):
+            axis = choose(np.abs(obs))
+            obs, reward, _, truncated, _ = env.step({"axis": axis, "move": (-2 * obs[axis : axis + 1]).clip(-1, 1)})
+            total += reward
+        assert truncated
+        return total
+
+    best = env.unwrapped.best_return(env.reset(seed=0)[0])
+    assert episode_return(np.argmax) == pytest.approx(best, abs=1e-4)
+    assert episode_return(lambda distances: np.argmax(distances > 1e-6)) < best - 0.1
+
+
+def test_the_gantrys_best_return_is_just_above_that_of_braking_late():
+    env, regrets = gym.make("Gantry-v0"), []
+    for seed in range(5):
+        obs, _ = env.reset(seed=seed)
+        regret = env.unwrapped.best_return(obs)
+        for _ in range(40):
+            distances = np.abs(obs[:3])
+            speeds = np.minimum(np.sqrt(distances + 0.0025) - 0.05, distances / 0.2)  # From which it can still stop
+            obs, reward, *_ = env.step(limit_acceleration(obs, -np.sign(obs[:3]) * speeds))
+            regret -= reward
+        regrets.append(regret)
+    assert min(regrets) > -1e-4 and max(regrets) < 0.3
+    with pytest.raises(ValueError, match="cannot change"):
+        env.step(np.ones(3, np.float32))

@@ -38,6 +38,8 @@ def linear_model(pessimism):
         "target_policy_noise": 0,
         "pessimism": pessimism,
         "smoothing": 0,
+        "caution": 0,
+        "focus": 0,
     }
     model = small(env=SpacesEnv(), policy_kwargs=networks | plain, **search, **settings)
     with th.no_grad():

@@ -5,11 +5,10 @@ Actions are (candidates, states, action dimensions), and a ``QFunction`` maps th
 """
 
 import math
-from collections.abc import Callable
 
 import torch as th
 
-from sb3_actor_expert.common.types import QFunction, Scalar
+from sb3_actor_expert.common.types import Projection, QFunction, Scalar
 
 
 def count_elites(n_candidates: int, elite_fraction: float) -> int:
@@ -24,50 +23,46 @@ def select_elites(values: th.Tensor, candidates: th.Tensor, n_elites: int) -> tu
 
 
 def ascend(
-    q: QFunction,
-    actions: th.Tensor,
-    project: Callable[[th.Tensor], th.Tensor],
-    n_steps: int,
-    step_size: Scalar,
-    normalize: bool,
+    q: QFunction, actions: th.Tensor, project: Projection, n_steps: int, step_size: Scalar, n_continuous: int | None
 ) -> th.Tensor:
     """
     Algorithm 3's gradient ascent on Q.
 
-    :param project: Gives the nearest valid actions, after each step
-    :param normalize: Divide each action's gradient by its root mean square, so that ``step_size`` is a distance
+    :param project: Gives feasible actions, after each step
+    :param n_continuous: If given, divide each action's gradient by its root mean square over that many entries,
+        so that ``step_size`` is a distance
     """
     for _ in range(n_steps):
-        gradient = _gradient(q, actions)
-        actions = project(actions + step_size * (gradient / (_root_mean_square(gradient) + 1e-20) if normalize else gradient))
+        slopes = gradient(q, actions)
+        if n_continuous is not None:
+            slopes = slopes / (root_mean_square(slopes, n_continuous) + 1e-20)
+        actions = project(actions + step_size * slopes)
     return actions
 
 
-def mean_slope(q: QFunction, actions: th.Tensor) -> th.Tensor:
-    """How steep Q is at these actions, on average over the states."""
-    return _root_mean_square(_gradient(q, actions)).mean()
-
-
-def _gradient(q: QFunction, actions: th.Tensor) -> th.Tensor:
+def gradient(q: QFunction, actions: th.Tensor) -> th.Tensor:
     with th.enable_grad():
         actions = actions.detach().requires_grad_()
         return th.autograd.grad(q(actions).sum(), actions)[0]
 
 
-def _root_mean_square(gradient: th.Tensor) -> th.Tensor:
-    return gradient.square().mean(dim=2, keepdim=True).sqrt()
+def root_mean_square(vectors: th.Tensor, n_continuous: int) -> th.Tensor:
+    """Along the last axis, whose entries past the continuous ones are zero."""
+    return (vectors.square().sum(dim=-1, keepdim=True) / max(n_continuous, 1)).sqrt()
 
 
-def share_a_peak(q: QFunction, actions: th.Tensor, values: th.Tensor, others: th.Tensor) -> th.Tensor:
+def share_a_peak(q: QFunction, actions: th.Tensor, values: th.Tensor, others: th.Tensor, n_continuous: int) -> th.Tensor:
     """
     Whether each of ``actions``, whose ``values`` are known, is on the same peak of Q as each of ``others``.
 
     Halfway between two points on one concave peak, Q has made at least half of its rise from the lower to the higher.
     Between two peaks it sags. A quarter of the rise tells the two apart, with room for Q's roughness.
+    Actions that differ in a discrete choice are never on one peak.
 
     :return: (actions, others, states)
     """
     midpoints = (actions.unsqueeze(1) + others) / 2
     other_values, midpoint_values = q(th.cat([others, midpoints.flatten(0, 1)])).tensor_split([len(others)])
     lower, higher = th.minimum(values.unsqueeze(1), other_values), th.maximum(values.unsqueeze(1), other_values)
-    return midpoint_values.view_as(lower) >= lower.lerp(higher, 0.25)
+    same_choices = (actions.unsqueeze(1) == others)[..., n_continuous:].all(dim=3)
+    return same_choices & (midpoint_values.view_as(lower) >= lower.lerp(higher, 0.25))

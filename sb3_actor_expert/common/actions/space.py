@@ -8,6 +8,22 @@ from stable_baselines3.common.preprocessing import get_action_dim
 Array = TypeVar("Array", np.ndarray, th.Tensor)
 
 
+def constant_like(array: Any, constant: np.ndarray) -> Any:
+    """``constant``, as a tensor on the device of ``array`` if that is a tensor."""
+    if not isinstance(array, th.Tensor):
+        return constant
+    # From a list it is made on the device. From an array, a compiled graph would copy it there at each call.
+    return th.tensor(constant.tolist(), dtype=getattr(th, constant.dtype.name), device=array.device)
+
+
+def as_array(value: Any, shape: tuple[int, ...], name: str) -> Any:
+    """A tensor or an array that ends in ``shape``."""
+    array = value if isinstance(value, th.Tensor) else np.asarray(value)
+    if array.ndim < len(shape) or array.shape[array.ndim - len(shape) :] != shape:
+        raise ValueError(f"The shape of {name}, {tuple(array.shape)}, must end in {shape}")
+    return array
+
+
 class Actions:
     """
     What the actions are. The environment takes them from a Box; the networks and the buffer hold them scaled to [-1, 1].
@@ -15,48 +31,70 @@ class Actions:
     :param space: The environment's action space
     """
 
-    def __init__(self, space: spaces.Box):
+    #: The number of choices of each discrete entry. Such entries follow the continuous ones in a scaled action.
+    n_choices: tuple[int, ...] = ()
+
+    def __init__(self, space: Any):
         self.space = space
-        #: The length of a flattened action
-        self.dim = get_action_dim(space)
+        #: The space as a replay buffer should see it
+        self.stored_space: spaces.Box = space
+        #: The length of a flattened action, of its continuous entries, and of what :meth:`encode` makes of it
+        self.dim = self.n_continuous = self.encoded_dim = get_action_dim(space)
 
-    @staticmethod
-    def check_space(space: spaces.Space) -> None:
-        """Refuse the spaces that cannot be scaled. Like SB3, this raises ``AssertionError``."""
-        fix = "wrap the environment in gymnasium.wrappers.TransformAction, with a bounded float Box as its `action_space`"
-        if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
-            raise AssertionError(f"The algorithm only supports a Box of floats as action space, not {space}: {fix}")
-        with np.errstate(over="ignore", invalid="ignore"):
-            if not np.isfinite(space.high - space.low).all():
-                raise AssertionError(
-                    f"Continuous action space must have a finite lower and upper bound and range, not {space}: {fix}"
-                )
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one scaled action that is not flattened."""
+        return self.stored_space.shape
 
-    def scale(self, actions: np.ndarray) -> np.ndarray:
+    def scale(self, actions: Any) -> Any:
         """From the environment's units. A dimension whose bounds are equal maps to 0."""
-        low, high = self.space.low, self.space.high
+        actions = as_array(actions, self.shape, "`actions`")
+        library, low, high = self._bounds_like(actions)
         varies = high > low
-        return (actions - low) / np.where(varies, high - low, 1) * 2 - varies
+        return (actions - low) / library.where(varies, high - low, 1) * 2 - varies * library.ones_like(low)
 
-    def unscale(self, scaled: Array) -> Array:
-        """To the environment's units and dtype. ``scaled`` ends in the shape of the space."""
-        library: Any = th if isinstance(scaled, th.Tensor) else np
-        low, high = library.asarray(self.space.low), library.asarray(self.space.high)
+    def unscale(self, scaled: Array) -> Any:
+        """To the environment's units and dtype. ``scaled`` ends in :attr:`shape`."""
+        library, low, high = self._bounds_like(scaled)
         actions = library.asarray(low + 0.5 * (scaled + 1) * (high - low), dtype=low.dtype)
         return library.maximum(library.minimum(actions, high), low)  # Rounding alone can leave the Box
 
-    def project(self, scaled: Array) -> Array:
-        """The nearest valid actions."""
+    def _bounds_like(self, array: Any) -> tuple[Any, Any, Any]:
+        library = th if isinstance(array, th.Tensor) else np
+        return library, constant_like(array, self.space.low), constant_like(array, self.space.high)
+
+    def encode(self, scaled: th.Tensor) -> th.Tensor:
+        """Flat scaled actions as a network's inputs."""
+        return scaled
+
+    def clip(self, scaled: Array) -> Array:
+        """The nearest actions in the space."""
         return scaled.clip(-1, 1)
 
+    def noise(self, scaled: th.Tensor, std: float | th.Tensor) -> th.Tensor:
+        """Gaussian noise for the continuous entries of these actions."""
+        return std * th.randn_like(scaled)
+
     def perturb(self, scaled: th.Tensor, std: float | th.Tensor) -> th.Tensor:
-        """Valid actions near these, by Gaussian noise."""
-        return self.project(scaled + std * th.randn_like(scaled))
+        """Actions in the space near these, by Gaussian noise."""
+        return self.clip(scaled + self.noise(scaled, std))
+
+    def add_noise(self, scaled: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Apply the output of an ``ActionNoise``."""
+        return self.clip(scaled + noise)
+
+    def redraw_choices(self, scaled: th.Tensor, n_expected: float | th.Tensor) -> th.Tensor:
+        """Choose about ``n_expected`` discrete entries of each action afresh, and at most half of them."""
+        return scaled
+
+    def from_shares(self, shares: Array) -> Array:
+        """Maps numbers that are uniform on [0, 1) to uniform scaled actions."""
+        return shares * 2 - 1
 
     def uniform_candidates(self, n_candidates: int, n_states: int, device: th.device) -> th.Tensor:
         """Uniform scaled actions (candidates, states, action dimensions), from torch's generator."""
-        return th.rand(n_candidates, n_states, self.dim, device=device) * 2 - 1
+        return self.from_shares(th.rand(n_candidates, n_states, self.dim, device=device))
 
     def uniform(self, n_envs: int) -> np.ndarray:
-        """One uniform scaled action for each environment, in the shape of the space, from NumPy's generator."""
-        return np.random.uniform(-1, 1, (n_envs, *self.space.shape))
+        """One uniform scaled action for each environment, from NumPy's generator."""
+        return self.from_shares(np.random.random((n_envs, *self.shape)))

@@ -34,6 +34,8 @@ class Execution(Schedules):
     def _planned_updates(self) -> float:
         assert isinstance(self.train_freq, TrainFreq)
         steps_left = max(self._total_timesteps - self.num_timesteps, 0)
+        if self._is_offline:
+            return steps_left
         if self.train_freq.unit == TrainFrequencyUnit.EPISODE:
             return steps_left if self.gradient_steps == -1 else 0  # The length of episodes is unknown
         n_collected = self.train_freq.frequency * self.n_envs

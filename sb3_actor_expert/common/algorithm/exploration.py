@@ -2,22 +2,32 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import PyTorchObs, RolloutReturn
+from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn
 from stable_baselines3.common.utils import obs_as_tensor
 
+from sb3_actor_expert.common.actions.holding import HeldDraws
 from sb3_actor_expert.common.algorithm.execution import Execution
+from sb3_actor_expert.common.algorithm.prediction import Prediction
+from sb3_actor_expert.common.data.barren import BarrenEpisodes
 from sb3_actor_expert.common.policies import QPolicy
+from sb3_actor_expert.common.scaled_policy import ScaledPolicy
+from sb3_actor_expert.common.structure import map_parts, to_rows
+from sb3_actor_expert.common.types import Observation
 
 #: By default, uniform actions fade out over half of a model's first run, and over at most this many steps
 MAX_UNIFORM_STEPS = 10_000
+#: By default, this is the chance of a uniform action later on, if no recent episode has found any reward
+SEARCH_CHANCE = 0.5
+#: A constraint is tried on this many uniform actions before a run, so that most of its faults show at once
+N_CONSTRAINT_TRIALS = 64
 
 
 @th.no_grad()
-def explore(policy: QPolicy, obs: PyTorchObs) -> dict[str, th.Tensor]:
-    return {"actions": policy(obs, deterministic=False)}
+def explore(
+    policy: QPolicy, obs: PyTorchObs, raw_obs: PyTorchObs | None, shares: th.Tensor, noise: th.Tensor
+) -> dict[str, th.Tensor]:
+    return {"actions": policy.propose_with(obs, shares, noise, policy.projection(obs if raw_obs is None else raw_obs))}
 
 
 class Exploration(Execution):
@@ -25,36 +35,81 @@ class Exploration(Execution):
 
     #: What ``uniform_steps=None`` stands for. It stays 0 in a model that is given trained weights.
     _default_uniform_steps = 0.0
+    _draws: HeldDraws | None = None
     #: On a GPU: an observation, its actions, and the event of their arrival on the CPU
     _queued_actions: tuple[Any, th.Tensor, th.cuda.Event] | None = None
 
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_queued_actions"]
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._barren = BarrenEpisodes(self.n_envs)
 
-    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_queued_actions", "_draws", "_barren"]
+
+    def _setup_learn(
+        self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
+    ) -> Any:
         self._queued_actions = None
-        result = super()._setup_learn(*args, **kwargs)
-        if self.policy.n_transitions == 0:
+        if reset_num_timesteps or self._last_obs is None:  # The environments are about to be reset
+            self._draws = None
+        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+        if self.policy.n_transitions == 0 and not self._n_logged:
             run_length = self._n_transitions + self._total_timesteps - self.num_timesteps
             self._default_uniform_steps = min(run_length / 2, MAX_UNIFORM_STEPS)
+        if self.policy.constraint is not None:
+            with th.random.fork_rng([]):
+                trials = self.policy.actions.uniform_candidates(N_CONSTRAINT_TRIALS, self.n_envs, th.device("cpu"))
+            self.policy.constraint.check(obs_as_tensor(self._raw_obs(), self.device), trials.to(self.device))
         return result
+
+    def _raw_obs(self) -> Any:
+        return self._last_obs if self._vec_normalize_env is None else self._last_original_obs
+
+    def _current_draws(self) -> HeldDraws:
+        if self._draws is None:
+            self._draws = HeldDraws(self.policy.actions, self.n_envs)
+            self._draws.advance(np.ones(self.n_envs, dtype=bool), self.max_hold)
+        return self._draws
+
+    def _store_transition(
+        self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
+    ) -> None:
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        self._current_draws().advance(dones, self.max_hold)
+        self._barren.add(reward if self._vec_normalize_env is None else self._vec_normalize_env.old_reward, dones)
+
+    def _uniform_chance(self) -> float:
+        uniform_steps = self._default_uniform_steps if self.uniform_steps is None else self.uniform_steps
+        fading = 1 - self._n_transitions / uniform_steps if self._n_transitions < uniform_steps else 0.0
+        # An episode that terminates says something whatever its rewards
+        is_searching = self.uniform_steps is None and not self._has_terminated and not self._n_logged
+        return max(fading, SEARCH_CHANCE * self._barren.share**2 * is_searching)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         """Like SB3's, but through the compiled policy, and with uniform actions that fade out instead of stopping."""
-        actions = self.policy.actions
-        if self.num_timesteps < learning_starts:
+        actions, draws = self.policy.actions, self._current_draws()
+        if self.num_timesteps < learning_starts and not self._n_logged:  # A plant with logs may not survive uniform actions
             scaled = actions.uniform(n_envs)
         else:
-            scaled = self._policy_actions().reshape(n_envs, *self.action_space.shape).copy()
-            uniform_steps = self._default_uniform_steps if self.uniform_steps is None else self.uniform_steps
-            if self._n_transitions < uniform_steps:
-                uniform = np.random.uniform(0, uniform_steps, n_envs) > self._n_transitions
-                scaled[uniform] = actions.uniform(n_envs)[uniform]
+            scaled = self._policy_actions().reshape(n_envs, *actions.shape).copy()
+            if chance := self._uniform_chance():
+                is_uniform = draws.thresholds < chance
+                scaled[is_uniform] = draws.uniform_actions[is_uniform]
         if action_noise is not None:
-            scaled = actions.project(scaled + action_noise())
-        return self.policy.unscale_action(scaled), scaled
+            scaled = actions.add_noise(scaled, action_noise())
+        if self.constraint is None:
+            return to_rows(self.action_space, self.policy.unscale_action(scaled)), scaled
+        feasible = self._make_feasible(self._raw_obs(), scaled)
+        return to_rows(self.action_space, feasible), actions.scale(feasible)
+
+    @th.no_grad()
+    def _make_feasible(self, raw_obs: Observation, scaled: np.ndarray) -> Any:
+        assert self.policy.constraint is not None
+        return self.policy.constraint.apply_checked(
+            obs_as_tensor(raw_obs, self.device), th.as_tensor(scaled, device=self.device)
+        )
 
     def _policy_actions(self) -> np.ndarray:
         if self._predict_is_overridden():
@@ -69,11 +124,12 @@ class Exploration(Execution):
     def _predict_is_overridden(self) -> bool:
         """SB3's rollouts call ``predict``, so users override it to change them."""
         methods = [getattr(owner.predict, "__func__", None) for owner in (self, self.policy)]
-        return methods != [BaseAlgorithm.predict, BasePolicy.predict]
+        return methods != [Prediction.predict, ScaledPolicy.predict]
 
     def _policy_actions_on_device(self) -> th.Tensor:
-        obs = obs_as_tensor(self._last_obs, th.device("cpu"))  # type: ignore[arg-type]
-        return self._execute(explore, (obs,))["actions"]
+        draws, needs_raw = self._current_draws(), self.constraint is not None and self._vec_normalize_env is not None
+        inputs = self._last_obs, self._raw_obs() if needs_raw else None, draws.shares, draws.noise
+        return self._execute(explore, map_parts(lambda x: x if x is None else th.as_tensor(x), inputs))["actions"]
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
         rollout = super().collect_rollouts(*args, **kwargs)

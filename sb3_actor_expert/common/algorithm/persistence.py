@@ -6,8 +6,8 @@ from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.save_util import load_from_zip_file
 
+from sb3_actor_expert.common.algorithm.replay import Replay
 from sb3_actor_expert.common.arguments import argument_names, check_int, check_names, plain_numbers
-from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
 from sb3_actor_expert.common.data.buffers import set_n_steps
 from sb3_actor_expert.common.saving.defaults import saved_defaults
 from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
@@ -15,16 +15,16 @@ from sb3_actor_expert.common.saving.formats import (
     FORMAT_VERSION,
     arguments_added_since,
     check_format,
-    check_saved_model,
     migrate_model,
     migrate_optimizer,
+    read_saved_model,
 )
 from sb3_actor_expert.common.types import PathOrFile
 
 SelfModel = TypeVar("SelfModel", bound="Persistence")
 
 
-class Persistence(CheckedOffPolicyAlgorithm):
+class Persistence(Replay):
     """Saving and loading of a model and of its replay buffer."""
 
     #: What the arguments missing from ``policy_kwargs`` resolved to when the model was first built
@@ -68,7 +68,10 @@ class Persistence(CheckedOffPolicyAlgorithm):
         """Load a model as SB3 does. Further keyword arguments replace the saved ones, and are checked like them."""
         own_names = ["custom_objects", "print_system_info", "force_reset"]
         check_names("argument", kwargs, [*own_names, *(name for name in argument_names(cls) if name != "policy")])
-        version = check_saved_model(path, cls.name)
+        saved = read_saved_model(path, cls.name)
+        version, effort = saved["_format_version"], saved.get("effort", "medium")
+        if kwargs.get("effort", effort) != effort:
+            raise ValueError(f"`effort` picks the networks, so it must stay {effort!r}. The other arguments can change.")
         kwargs = {
             name: value for name, value in arguments_added_since(version).items() if name in argument_names(cls)
         } | kwargs
@@ -77,13 +80,17 @@ class Persistence(CheckedOffPolicyAlgorithm):
         return super().load(path, *args, **kwargs)
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
-        """Save the replay buffer as a pickle file. If saving fails, a file that was at ``path`` stays whole."""
-        vars(self.replay_buffer)["format_version"] = FORMAT_VERSION
-        with atomic_write(path, ".pkl") as file:
-            super().save_replay_buffer(file)
+        """Save the replay buffer and the added data as a pickle file. If saving fails, a file at ``path`` stays whole."""
+        attributes = vars(self.replay_buffer)
+        attributes.update(format_version=FORMAT_VERSION, logged_buffer=self.logged_buffer)
+        try:
+            with atomic_write(path, ".pkl") as file:
+                super().save_replay_buffer(file)
+        finally:
+            del attributes["logged_buffer"]
 
     def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
-        """Load a replay buffer. Its transitions are sampled with this model's ``n_steps`` and ``gamma``."""
+        """Load a replay buffer, and any added data saved with it. They take this model's ``n_steps`` and ``gamma``."""
         own = getattr(self, "replay_buffer", None)  # Users delete it to make room
         try:
             with refusing_damage(path, "replay buffer"):
@@ -102,4 +109,4 @@ class Persistence(CheckedOffPolicyAlgorithm):
                 raise ValueError(f"The buffer in {path} has {name} {getattr(loaded, name)}, but the model has {expected}")
         if self.replay_buffer_class is None and type(loaded) in (ReplayBuffer, NStepReplayBuffer):
             set_n_steps(loaded, self.n_steps, self.gamma)
-        self.replay_buffer = loaded
+        self.replay_buffer, self.logged_buffer = loaded, vars(loaded).pop("logged_buffer", None) or self.logged_buffer

@@ -7,8 +7,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
-from sb3_actor_expert.common.data.buffers import count_terminations, end_episodes
+from sb3_actor_expert.common.algorithm.replay import Replay
+from sb3_actor_expert.common.data.buffers import end_episodes
 from sb3_actor_expert.common.data.checks import check_finite
 from sb3_actor_expert.common.types import Observation, PathOrFile
 
@@ -16,11 +16,9 @@ from sb3_actor_expert.common.types import Observation, PathOrFile
 _STEP_LOCALS = ("buffer_actions", "new_obs", "rewards", "dones", "infos")
 
 
-class Recording(CheckedOffPolicyAlgorithm):
+class Recording(Replay):
     """Sees that what the replay buffer stores is finite, and really happened."""
 
-    #: Whether an episode has ever ended other than at a time limit
-    _has_terminated = False
     #: The ``id`` of the buffer whose last episodes the environments are still in
     _continued_buffer: int | None = None
 
@@ -34,8 +32,6 @@ class Recording(CheckedOffPolicyAlgorithm):
     def _setup_learn(
         self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
     ) -> tuple[int, BaseCallback]:
-        if self.replay_buffer is not None:
-            self._has_terminated = self._has_terminated or count_terminations(self.replay_buffer) > 0
         if reset_num_timesteps or self._last_obs is None:  # The environments are about to be reset
             self._continued_buffer = None
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)

@@ -1,23 +1,29 @@
 import math
-from typing import Any
 
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule
 
+from sb3_actor_expert.common.algorithm.replay import Replay
 from sb3_actor_expert.common.arguments import check_rate
-from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
 from sb3_actor_expert.common.data.buffers import count_transitions
 
 #: The default learning rate falls as one over the square root of the updates after this many, by at most this factor
 FULL_RATE_UPDATES, MAX_RATE_DECAY = 20_000, 8
+#: Over this last share of a run, it falls further to this share of itself
+WIND_DOWN_SHARE, LAST_RATE = 0.3, 0.1
+#: A shorter run is likely one of many in a loop, and keeps its rate
+SHORTEST_WOUND_DOWN = 5_000
 #: By default, several environments get one update for each transition until the model has had this many
 FULL_UPDATE_TRANSITIONS = 20_000
 #: A buffer stands for what a model has met once it holds this many transitions, or this many episodes
 ENOUGH_TRANSITIONS, ENOUGH_EPISODES = 20_000, 200
 
 
-class Schedules(CheckedOffPolicyAlgorithm):
+class Schedules(Replay):
     """The settings that change as a model gains experience."""
+
+    #: The value of ``num_timesteps`` at the start of the run, which may have been resumed since
+    _first_step = 0
 
     def _setup_lr_schedule(self) -> None:
         self.lr_schedule = FloatSchedule(self._default_rate if self.learning_rate is None else self.learning_rate)
@@ -25,11 +31,6 @@ class Schedules(CheckedOffPolicyAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_schedule_built_from", "_built_schedule"]
-
-    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
-        # Weights and transitions may have been loaded since the last call
-        self._n_transitions = max(self._n_transitions, int(self.policy.n_transitions), count_transitions(self.replay_buffer))
-        return super()._setup_learn(*args, **kwargs)
 
     def _scheduled(self, schedule: Schedule) -> float:
         # The last rollout can overshoot the budget, where a linear schedule would turn negative
@@ -45,14 +46,24 @@ class Schedules(CheckedOffPolicyAlgorithm):
             # Updates on data that is gone do not count, so the rate recovers with a new buffer
             age = self._n_updates * self._share_in_buffer(self._n_transitions)
             rate *= coverage / min(math.sqrt(max(age / FULL_RATE_UPDATES, 1)), MAX_RATE_DECAY)
+            rate *= self._wind_down()
         return dict.fromkeys(self.policy.trained_networks(), rate)
+
+    def _wind_down(self) -> float:
+        """A rate that is high enough to learn fast keeps the weights jittering, so it falls as a run nears its end."""
+        length = self._total_timesteps - self._first_step
+        if not SHORTEST_WOUND_DOWN <= length < math.inf:
+            return 1.0
+        share_left = max(self._total_timesteps - self.num_timesteps, 0) / length
+        return min(LAST_RATE + (1 - LAST_RATE) * share_left / WIND_DOWN_SHARE, 1.0)
 
     def _share_in_buffer(self, n_transitions: int) -> float:
         """How many of so many transitions the buffer holds, as a share of those that would fit."""
         buffer = self.replay_buffer
         if buffer is None:
             return 1.0
-        return min(count_transitions(buffer) / max(min(n_transitions, buffer.buffer_size * buffer.n_envs), 1), 1.0)
+        capacity = buffer.buffer_size * buffer.n_envs + count_transitions(self.logged_buffer)
+        return min(self._count_stored() / max(min(n_transitions, capacity), 1), 1.0)
 
     def _coverage(self) -> float:
         """
@@ -62,10 +73,9 @@ class Schedules(CheckedOffPolicyAlgorithm):
         and learning from them at full speed would wipe out the rest.
         """
         share = self._share_in_buffer(min(self._n_transitions, ENOUGH_TRANSITIONS))
-        if share == 1:
+        if share == 1 or self._is_offline:
             return 1.0
-        assert self.replay_buffer is not None
-        n_episodes = float(self.replay_buffer.dones[: self.replay_buffer.size()].sum())
+        n_episodes = sum(float(buffer.dones[: buffer.size()].sum()) for buffer in self._buffers())
         return min(max(share, n_episodes / ENOUGH_EPISODES), 1.0)
 
     def _gradient_steps(self, n_collected: int) -> int:
@@ -73,5 +83,5 @@ class Schedules(CheckedOffPolicyAlgorithm):
         if self.gradient_steps is not None:
             return n_collected if self.gradient_steps < 0 else self.gradient_steps
         # A short run learns as much from a step as with one environment, and a long one gains speed
-        share = min(FULL_UPDATE_TRANSITIONS / max(self._n_transitions, 1), 1)
+        share = min(FULL_UPDATE_TRANSITIONS / max(self._n_transitions - self._n_logged, 1), 1)
         return round(max(share * self.n_envs, math.sqrt(self.n_envs)))

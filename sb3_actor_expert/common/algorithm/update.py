@@ -41,7 +41,9 @@ class QLearningUpdate:
         features = policy.critic.features_extractor(batch.observations)
         with th.no_grad():
             next_features = policy.critic_target.features_extractor(batch.next_observations)
-            max_actions = policy.bootstrap_actions(batch.next_observations, next_features)
+            project = policy.projection(batch.raw_observations[1])
+            max_actions = project(policy.bootstrap_actions(batch.next_observations, next_features, project))
+            next_actions = project(max_actions + policy.actions.noise(max_actions, self.target_policy_noise))
         discounts = (self.gamma if batch.discounts is None else batch.discounts) * (1 - batch.dones)
         return Transitions(
             features=features,
@@ -49,7 +51,7 @@ class QLearningUpdate:
             rewards=batch.rewards.float().flatten(),
             discounts=discounts.float().flatten(),
             next_features=next_features,
-            next_actions=policy.actions.perturb(max_actions, self.target_policy_noise),
+            next_actions=next_actions,
             weights=1.0 if batch.weights is None else batch.weights.float().flatten(),
             trust=self.trust,
         )
@@ -88,7 +90,9 @@ def apply_update(policy: QPolicy, update: QLearningUpdate, batch: Batch) -> Metr
     extractors = [network.features_extractor.train() for network in networks]
     try:
         with th.enable_grad():
-            metrics = update.step(policy, batch._replace(observations=obs, next_observations=next_obs))
+            metrics = update.step(
+                policy, batch._replace(observations=obs, next_observations=next_obs, raw=batch.raw_observations)
+            )
     finally:
         for extractor in extractors:
             extractor.eval()

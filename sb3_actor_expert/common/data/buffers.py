@@ -4,7 +4,10 @@ import warnings
 
 import numpy as np
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+
+#: However much recent transitions are preferred, this share of each batch is drawn from all of them alike
+UNIFORM_SHARE = 0.25
 
 
 def count_transitions(buffer: ReplayBuffer | None) -> int:
@@ -13,7 +16,22 @@ def count_transitions(buffer: ReplayBuffer | None) -> int:
 
 def can_sample(buffer: ReplayBuffer | None) -> bool:
     """HER samples only from episodes that have ended."""
-    return not isinstance(buffer, HerReplayBuffer) or bool(buffer.ep_length[: buffer.size()].any())
+    if isinstance(buffer, HerReplayBuffer):
+        return bool(buffer.ep_length[: buffer.size()].any())
+    return count_transitions(buffer) > 0
+
+
+def samples_uniformly(buffer: ReplayBuffer) -> bool:
+    return getattr(buffer.sample, "__func__", None) in (ReplayBuffer.sample, DictReplayBuffer.sample)
+
+
+def recent_rows(buffer: ReplayBuffer, n_rows: int, recency: float) -> np.ndarray:
+    """Random rows, with a chance that grows as the power ``recency`` of a row's place from the oldest to the newest."""
+    places, kinds = np.random.random((2, n_rows))
+    ages = 1 - np.where(kinds < UNIFORM_SHARE, places, places ** (1 / (1 + recency)))
+    # With `optimize_memory_usage`, the newest next observation has overwritten the oldest observation
+    n_valid = max(buffer.size() - (buffer.full and buffer.optimize_memory_usage), 1)
+    return (buffer.pos - 1 - np.minimum(ages * n_valid, n_valid - 1).astype(int)) % buffer.buffer_size
 
 
 def count_terminations(buffer: ReplayBuffer) -> int:

@@ -8,6 +8,7 @@ from sb3_actor_expert.common.arguments import check_bool, check_int
 from sb3_actor_expert.common.critic import Critic, Transitions
 from sb3_actor_expert.common.expert.heads import CategoricalValue, ScalarValue
 from sb3_actor_expert.common.expert.layers import EnsembleLayer, InputGain
+from sb3_actor_expert.common.networks import rough_product
 from sb3_actor_expert.common.types import Scalar
 
 
@@ -43,10 +44,13 @@ class Expert(Critic):
             )
         self.n_critics = check_int("n_critics", n_critics)
         self.head = ScalarValue() if n_bins is None else CategoricalValue(n_bins)
-        widths = [self.features_dim + self.action_dim, *net_arch, self.head.n_outputs]
-        self.widest_layer = self.n_critics * max(self.action_dim, *widths[1:])
+        self.n_action_inputs = self.actions.encoded_dim
+        widths = [self.features_dim + self.n_action_inputs, *net_arch, self.head.n_outputs]
+        self.widest_layer = self.n_critics * max(self.n_action_inputs, *widths[1:])
         self.batch_norm = check_bool("batch_norm", batch_norm) and len(net_arch) > 0
-        self.input_gain = InputGain(self.n_critics, self.features_dim, self.action_dim) if self.batch_norm else nn.Identity()
+        self.input_gain = (
+            InputGain(self.n_critics, self.features_dim, self.n_action_inputs) if self.batch_norm else nn.Identity()
+        )
         self.layers: Any = nn.ModuleList(
             EnsembleLayer(self.n_critics, n_inputs, n_outputs, self.batch_norm and depth < len(net_arch))
             for depth, (n_inputs, n_outputs) in enumerate(pairwise(widths))
@@ -57,19 +61,21 @@ class Expert(Critic):
         self.activations = nn.ModuleList(activation_fn() for _ in net_arch)
         self.constrain()
 
-    def _first_product(self, weight: th.Tensor, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    def _first_product(self, weight: th.Tensor, features: th.Tensor, actions: th.Tensor, is_training: bool) -> th.Tensor:
         if len(actions) == 1:
+            multiply = rough_product if is_training else th.mm
             # Storing the weight by columns makes autograd compute its gradient transposed, which a CPU does twice as fast
-            return weight.T.contiguous().T @ th.cat([features, actions[0]], dim=1).T
+            return multiply(weight.T.contiguous().T, th.cat([features, actions[0]], dim=1).T)
         # The features' share is computed once a state, however many actions it has
-        state_weight, action_weight = weight.split([self.features_dim, self.action_dim], dim=1)
+        state_weight, action_weight = weight.split([self.features_dim, self.n_action_inputs], dim=1)
         by_action = (action_weight @ actions.flatten(0, 1).T).unflatten(1, actions.shape[:2])
         return (state_weight @ features.T).unsqueeze(1) + by_action
 
     def _last_hidden(self, features: th.Tensor, actions: th.Tensor, trust: Scalar | None = None) -> th.Tensor:
         """The last hidden layer before its activation, or the outputs if there is no hidden layer."""
         first = self.layers[0]
-        product = self._first_product(self.input_gain(first.weight).flatten(0, 1), features, actions)
+        weight = self.input_gain(first.weight).flatten(0, 1)
+        product = self._first_product(weight, features, self.actions.encode(actions), is_training=trust is not None)
         hidden = first.normalize_and_shift(product.view(*first.weight.shape[:2], -1), trust)
         for depth in range(1, len(self.activations)):
             hidden = self.layers[depth](self.activations[depth - 1](hidden), trust)

@@ -9,6 +9,8 @@ from typing import Any
 
 from sb3_actor_expert.common.types import PathOrFile
 
+PARTIAL_SUFFIX = ".partial"
+
 
 @contextlib.contextmanager
 def atomic_write(path: PathOrFile, default_suffix: str = "") -> Iterator[Any]:
@@ -19,7 +21,7 @@ def atomic_write(path: PathOrFile, default_suffix: str = "") -> Iterator[Any]:
     path = Path(path)
     path = (path if path.suffix else path.with_name(path.name + default_suffix)).resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
             yield file

@@ -51,8 +51,8 @@ def check_format(path: PathOrFile, version: int) -> None:
         raise ValueError(f"{path} has format {version}, which is newer than {FORMAT_VERSION}: upgrade sb3_actor_expert")
 
 
-def check_saved_model(path: PathOrFile, algorithm: str) -> int:
-    """The file's format. Refuse one that is damaged, newer or another algorithm's, before anything is unpickled."""
+def read_saved_model(path: PathOrFile, algorithm: str) -> dict[str, Any]:
+    """A model's attributes as JSON. Refuse a file that is damaged, newer or another algorithm's, before any unpickling."""
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(open_path(path, "r", suffix="zip")) if isinstance(path, str | Path) else path
         with refusing_damage(path, "model"), zipfile.ZipFile(file) as archive:
@@ -60,16 +60,15 @@ def check_saved_model(path: PathOrFile, algorithm: str) -> int:
     if data.get("_algorithm") != algorithm:
         raise ValueError(f"{path} was saved by {data.get('_algorithm', 'another algorithm')}, not by {algorithm}")
     check_format(path, data["_format_version"])
-    return data["_format_version"]
+    return data
 
 
 def arguments_added_since(version: int) -> dict[str, Any]:
     """The algorithms' arguments that a file of this format lacks, with the values that it gets."""
-    return (
-        {"target_update_interval": 1, "pessimism": 1.0, "one_component_per_peak": True, "smoothing": 0.0}
-        if version == 1
-        else {}
-    )
+    if version > 1:
+        return {}
+    shared = {"target_update_interval": 1, "pessimism": 1.0, "max_hold": 1, "recency": 0.0}
+    return shared | {"one_component_per_peak": True, "smoothing": 0.0, "caution": 1.0, "focus": 0.0}
 
 
 def migrate_model(attributes: dict[str, Any], lineage: list[str]) -> None:

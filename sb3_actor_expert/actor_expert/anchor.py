@@ -1,0 +1,34 @@
+"""
+Improves on the actions in the data without leaving them.
+
+Where the data has not tried an action, the Expert's value of it is a guess, and ranking would pick the luckiest guess.
+So here the only candidate is the logged action. It counts for more the higher it ranks beside the Actor's own.
+"""
+
+import torch as th
+
+from sb3_actor_expert.actor_expert.mixture import GaussianMixture
+from sb3_actor_expert.common.actions.search import gradient, root_mean_square
+from sb3_actor_expert.common.networks import row_of_largest
+from sb3_actor_expert.common.types import Projection, QFunction
+
+#: A logged action counts e times as much for each 1 / this standard deviations of advantage, up to a limit in them
+SHARPNESS, MAX_ADVANTAGE = 1.5, 2.0
+#: A logged action climbs Q by this share of its distance from the Actor's nearest component. So the policy moves only as
+#: far as the data varies, and a controller that never varies is copied.
+REACH = 0.6
+
+
+def anchor_loss(q: QFunction, mixture: GaussianMixture, logged: th.Tensor, project: Projection) -> th.Tensor:
+    """:param logged: The batch's own actions (1, states, action dimensions)"""
+    with th.no_grad():
+        advantages = (q(logged) - q(project(row_of_largest(mixture.log_weights, mixture.modes)[None])))[0]
+        advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-20)
+        weights = (SHARPNESS * advantages.clamp(max=MAX_ADVANTAGE)).softmax(dim=0)
+
+        n_continuous = mixture.means.shape[2]
+        distances = root_mean_square(logged[0, :, None, :n_continuous] - mixture.means, n_continuous).amin(dim=1)
+        slopes = gradient(q, logged)
+        targets = project(logged + REACH * distances * slopes / (root_mean_square(slopes, n_continuous) + 1e-20))
+    # The components compete, as Q cannot show that two controllers are on different peaks where neither has been between
+    return -(weights * mixture.log_prob(targets)).sum()

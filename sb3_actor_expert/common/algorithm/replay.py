@@ -1,0 +1,101 @@
+import math
+from typing import Any
+
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+
+from sb3_actor_expert.common.arguments import check_int
+from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
+from sb3_actor_expert.common.data.batch import Batch, mix_batches, normalize_keeping_raw, sample_batch
+from sb3_actor_expert.common.data.buffers import can_sample, count_terminations, count_transitions, set_n_steps
+from sb3_actor_expert.common.data.logged import sample_like
+from sb3_actor_expert.common.data.shocks import ShockLimiter
+
+#: After logged data, the policy is let go of it over this many steps of its own
+ANCHOR_STEPS = 10_000
+
+
+class Replay(CheckedOffPolicyAlgorithm):
+    """Draws batches from the replay buffer, and from the logged data if there is any."""
+
+    #: The transitions that were added, and not collected by ``learn``
+    logged_buffer: ReplayBuffer | None = None
+    #: How many of ``_n_transitions`` were logged ones
+    _n_logged = 0
+    #: Whether an episode has ever ended other than at a time limit
+    _has_terminated = False
+    #: Whether ``learn_offline`` is running, and how many updates it has made
+    _is_offline = False
+    _n_offline_updates = 0
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._shock_limiters = ShockLimiter(), ShockLimiter()
+        self._buffer_n_steps, self._buffer_gamma = self.n_steps, self.gamma
+        if isinstance(self.replay_buffer, NStepReplayBuffer) and "gamma" not in self.replay_buffer_kwargs:
+            self.replay_buffer.gamma = self.gamma  # Named as the class, it would use a default of its own
+
+    def _excluded_save_params(self) -> list[str]:
+        own = ["logged_buffer", "_is_offline", "_shock_limiters", "_buffer_n_steps", "_buffer_gamma"]
+        return [*super()._excluded_save_params(), *own]
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        self._count_experience()
+        return super()._setup_learn(*args, **kwargs)
+
+    def _buffers(self) -> list[ReplayBuffer]:
+        return [buffer for buffer in (self.replay_buffer, self.logged_buffer) if buffer is not None]
+
+    def _count_stored(self) -> int:
+        return count_transitions(self.replay_buffer) + count_transitions(self.logged_buffer)
+
+    def _count_experience(self) -> None:
+        """Take in the weights and the transitions that may have been loaded or added."""
+        # Data that is added again after `load` counts once
+        n_new = max(count_transitions(self.logged_buffer) - self._n_logged, 0)
+        self._n_logged += n_new
+        self._n_transitions = max(self._n_transitions + n_new, int(self.policy.n_transitions), self._count_stored())
+        self._has_terminated = self._has_terminated or any(map(count_terminations, self._buffers()))
+
+    def _anchor(self) -> float:
+        """How firmly the policy is held to the actions in the data, from 1 to 0."""
+        if self._is_offline:
+            return 1.0
+        has_logged = self._n_logged > 0 or self._n_offline_updates > 0
+        return max(1 - (self._n_transitions - self._n_logged) / ANCHOR_STEPS, 0.0) if has_logged else 0.0
+
+    def _can_sample(self) -> bool:
+        return any(map(can_sample, self._buffers()))
+
+    def _pass_changes_to_buffers(self) -> None:
+        """An n-step buffer has its own copies of ``n_steps`` and ``gamma``."""
+        buffer = self.replay_buffer
+        assert buffer is not None
+        if self.n_steps != self._buffer_n_steps:
+            set_n_steps(buffer, check_int("n_steps", self.n_steps), self.gamma)
+        if self.gamma != self._buffer_gamma and isinstance(buffer, NStepReplayBuffer):
+            buffer.gamma = self.gamma
+        self._buffer_n_steps, self._buffer_gamma = self.n_steps, self.gamma
+        if self.logged_buffer is not None:
+            sample_like(self.logged_buffer, buffer)
+
+    def _sample(self, batch_size: int) -> Batch:
+        assert self.replay_buffer is not None
+        n_own = batch_size if self.logged_buffer is None else self._count_own_rows(batch_size)
+        sources = zip(self._buffers(), (n_own, batch_size - n_own), self._shock_limiters, strict=False)
+        first, *others = (self._sample_from(*source) for source in sources if source[1] > 0)
+        return mix_batches(first, *others) if others else first
+
+    def _count_own_rows(self, batch_size: int) -> int:
+        """Square roots give a few demonstrations, or a few new steps, more than their share, but not half of each batch."""
+        if not can_sample(self.replay_buffer):
+            return 0
+        own, logged = (math.sqrt(count_transitions(buffer)) for buffer in self._buffers())
+        return min(round(batch_size * max(own / (own + logged), (1 - self._anchor()) / 2)), batch_size - 1)
+
+    def _sample_from(self, buffer: ReplayBuffer, n_rows: int, limit_shocks: ShockLimiter) -> Batch:
+        env, recency = self._vec_normalize_env, 0.0 if buffer is self.logged_buffer or self._is_offline else self.recency
+        if env is None or self.constraint is None:
+            batch = sample_batch(buffer, n_rows, env, recency)
+        else:
+            batch = normalize_keeping_raw(sample_batch(buffer, n_rows, None, recency), env)
+        return limit_shocks(batch, buffer, env) if self.policy.normalize_values else batch
