@@ -2,12 +2,15 @@
 
 import argparse
 
+import gymnasium as gym
+import numpy as np
 import pandas as pd
 
-from benchmarks import locomotion
+from benchmarks import control_suite, locomotion
 from benchmarks.report import distinct, summarize, write_table
 from benchmarks.runner import load, run_missing
-from benchmarks.suites import suites
+from benchmarks.suites import N_ACTIONS_EPISODES, suites
+from benchmarks.tasks import EVALUATION_SEED
 
 #: The suites whose time and memory are reported
 TIMED = ("locomotion", "sac")
@@ -18,7 +21,18 @@ def report(name: str, results: pd.DataFrame) -> None:
     columns = {"seeds": "count", "return: mean (lowest to highest)": summarize}
     if name == "bandit":
         columns["seeds above 1.4"] = lambda final: (final > 1.4).sum()
-    write_table(f"returns_{name}", groups["final"].agg(**columns).assign(commit=groups["commit"].agg(distinct)).reset_index())
+    table = groups["final"].agg(**columns)
+    if name == "actions":
+        table["regret"] = [regret(task, finals) for (task, *_), finals in groups["final"]]
+    write_table(f"returns_{name}", table.assign(commit=groups["commit"].agg(distinct)).reset_index())
+
+
+def regret(task: str, finals: pd.Series) -> str:
+    env = gym.make(task).unwrapped
+    if not hasattr(env, "best_return"):
+        return ""
+    starts = (env.reset(seed=EVALUATION_SEED + episode)[0] for episode in range(N_ACTIONS_EPISODES))
+    return summarize(np.mean(list(map(env.best_return, starts))) - finals)
 
 
 def main() -> None:
@@ -41,6 +55,8 @@ def main() -> None:
         results["locomotion"] = pd.concat([ours, sac])
         if len(ours):
             locomotion.report(ours, sac)
+        if len(results["dm_control"]):
+            control_suite.report(results.pop("dm_control"))
     for name, finished in results.items():
         if len(finished):
             report(name if args.device == "cpu" else f"{name}_{args.device}", finished)

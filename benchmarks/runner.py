@@ -25,13 +25,13 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
 
-from benchmarks import store, tasks  # noqa: F401 (importing registers the tasks)
+from benchmarks import store
 from benchmarks.arguments import as_json, resolved_arguments
 from benchmarks.isolation import empty_compile_cache, in_new_process
+from benchmarks.tasks import EVALUATION_SEED
 from sb3_actor_expert.zoo import register
 from sb3_actor_expert.zoo.config import ZOO_KEYS
 
-EVALUATION_SEED = 10_000
 #: A suite holds one row for each combination of these
 IDENTITY = ("label", "env", "seed", "steps", "device")
 

@@ -1,8 +1,11 @@
 """Keeps each suite's results in one JSON-lines file. Every row says which commit made it, and on which CPU."""
 
+import contextlib
 import functools
 import json
 import subprocess
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -41,3 +44,17 @@ def record(suite: str, row: Row, identity: tuple[str, ...]) -> None:
         partial = RESULTS / f"{suite}.partial"
         partial.write_text("".join(json.dumps(one, separators=(",", ":")) + "\n" for one in rows))
         partial.replace(RESULTS / f"{suite}.jsonl")
+
+
+def record_once(suite: str, identity: Row, measure: Callable[..., Row], *args: Any) -> None:
+    """Record ``measure(*args)``, unless the suite has that row or another process is making it."""
+    lock = RESULTS / f"{suite}_{zlib.crc32(repr(identity).encode())}.lock"
+    with contextlib.suppress(filelock.Timeout), filelock.FileLock(lock, timeout=0):
+        if not any(identity.items() <= row.items() for row in read(suite)):
+            provenance()  # Before training, during which the checkout may move on
+            result = measure(*args)
+            record(suite, identity | result, tuple(identity))
+            print(
+                suite, *identity.values(), {name: value for name, value in result.items() if name != "arguments"}, flush=True
+            )
+        lock.unlink(missing_ok=True)

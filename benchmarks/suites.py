@@ -14,6 +14,7 @@ LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-
 ZOO_FILE = "hyperparams/actor_expert.yml"
 ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0"]
 BANDIT_STEPS = 750
+N_ACTIONS_EPISODES = 50
 
 #: Label -> zoo name and `-params`
 Agents = dict[str, tuple[str, dict[str, Any]]]
@@ -49,10 +50,33 @@ def suites(device: str) -> dict[str, list[Run]]:
     evenly_matched = mixtures | {label: (algo, params | fading) for label, (algo, params) in peers.items()}
     entries = yaml.safe_load((ROOT / ZOO_FILE).read_text())
 
+    def beside_wrappers(env: str, constraint: str | None = None) -> list[Run]:
+        def wrapper(project: bool) -> dict[str, Any]:
+            return {"env_wrapper": [{"benchmarks.wrappers.Constrained": {"constraint": constraint, "project": project}}]}
+
+        native = {"constraint": constraint} | wrapper(project=False) if constraint else {}
+        wrapped = wrapper(project=True) if constraint else {"env_wrapper": "benchmarks.wrappers.Rounded"}
+        agents = variants(actor_expert=native, actor_expert_wrapped=wrapped) | {"sac_wrapped": ("sac", wrapped)}
+        return runs("actions", agents, [env], 5, 10_000, n_evaluations=2, n_eval_episodes=N_ACTIONS_EPISODES)
+
     return {
+        "actions": [
+            *beside_wrappers("PositioningStage-v0"),
+            *beside_wrappers("Gantry-v0", "sb3_actor_expert.envs.limit_acceleration"),
+            *beside_wrappers("Reacher-v5", "benchmarks.wrappers.limit_torque"),
+        ],
+        "discrete": [
+            run
+            for env, steps in {"CartPole-v1": 50_000, "LunarLander-v3": 100_000}.items()  # As in the zoo's entries for DQN
+            for agents, conf in [(ours, "benchmarks/defaults.yml"), (defaults("dqn"), None)]
+            for run in runs("discrete", agents, [env], 3, steps, conf=conf, n_evaluations=5, n_eval_episodes=20)
+        ],
+        "efforts": runs("efforts", variants(high={"effort": "high"}), LOCOMOTION, 1, 100_000)
+        + runs("efforts", variants(high={"effort": "high"}), dm_control[: len(DM_CONTROL_TUNING)], 1, 50_000, n_evaluations=5),
+        "long": runs("long", ours, LOCOMOTION, 1, 1_000_000),
         "locomotion": runs("locomotion", ours, LOCOMOTION, 3, 100_000),
         "sac": runs("locomotion", defaults("sac"), LOCOMOTION, 2, 100_000),
-        "dm_control": runs("dm_control", ours, dm_control, 3, 50_000, n_evaluations=1, n_eval_episodes=10),
+        "dm_control": runs("dm_control", ours, dm_control, 3, 50_000, n_evaluations=2, n_eval_episodes=10),
         "baselines": runs("baselines", baselines, pendulum, 3, 15_000, n_evaluations=3, n_eval_episodes=50),
         "bandit": runs("bandit", evenly_matched, ["BimodalBandit-v0"], 20, BANDIT_STEPS, n_eval_episodes=1),
         "peaks_2d": runs("peaks_2d", mixtures | peers, ["MovingPeaksBandit-v0"], 3, 10_000, n_eval_episodes=100),

@@ -1,5 +1,6 @@
 """Tasks from other packages, registered with Gymnasium under the names that the suites use."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +10,8 @@ from gymnasium import spaces
 #: The defaults were chosen on the first list. The second is only for reporting.
 DM_CONTROL_TUNING = ["cheetah-run", "quadruped-walk", "finger-turn_hard", "hopper-hop", "cartpole-swingup_sparse", "dog-stand"]
 DM_CONTROL_REPORT = ["finger-spin", "acrobot-swingup", "humanoid-stand", "dog-trot"]
+#: Evaluation episodes have the seeds from this one up
+EVALUATION_SEED = 10_000
 
 
 class DeepMindControl(gym.Env[np.ndarray, np.ndarray]):
@@ -38,5 +41,58 @@ class DeepMindControl(gym.Env[np.ndarray, np.ndarray]):
         return self._flatten(steps[-1]), sum(step.reward for step in steps), False, steps[-1].last(), {}
 
 
+class Reactor(gym.Env[np.ndarray, np.ndarray]):
+    """
+    The stirred tank of the pcgym package. The coolant must hold a concentration at a set point, which changes halfway.
+
+    The observation is the concentration, the temperature and the set point, in the plant's units.
+    """
+
+    N_STEPS = 80
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (3,)), spaces.Box(-1, 1, (1,))
+
+    def __init__(self) -> None:
+        from pcgym import make_env  # Slow to import
+
+        self.plant = make_env(
+            {
+                "model": "cstr",
+                "integration_method": "casadi",
+                "N": self.N_STEPS,
+                "tsim": 20,
+                "x0": np.array([0.8, 330, 0.8]),
+                "SP": {"Ca": [0.85] * self.N_STEPS},
+                "r_scale": {"Ca": 1e3},
+                "o_space": {"low": np.array([0.7, 300, 0.8]), "high": np.array([1, 350, 0.9])},
+                "a_space": {"low": np.array([295.0]), "high": np.array([302.0])},
+                "normalise_a": True,
+                "normalise_o": True,
+            }
+        )
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        set_points = self.np_random.uniform(0.85, 0.91, 2)
+        self.plant.SP["Ca"], self.plant.env_params["x0"][2] = set_points.repeat(self.N_STEPS // 2).tolist(), set_points[0]
+        self.plant.reset()
+        return np.float32(self.plant.state), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        _, reward, is_over, _, _ = self.plant.step(action)
+        return np.float32(self.plant.state), float(reward), False, bool(is_over), {}
+
+
+def mean_return(controller: Callable[[np.ndarray], Any], env: gym.Env, n_episodes: int) -> float:
+    total = 0.0
+    for episode in range(n_episodes):
+        obs, is_over = env.reset(seed=EVALUATION_SEED + episode)[0], False
+        getattr(controller, "reset", lambda: None)()
+        while not is_over:
+            obs, reward, terminated, truncated, _ = env.step(controller(obs))
+            total, is_over = total + float(reward), terminated or truncated
+    return total / n_episodes
+
+
+gym.register("Reactor-v0", Reactor)
 for _name in DM_CONTROL_TUNING + DM_CONTROL_REPORT:
     gym.register(f"{_name}-v0", DeepMindControl, kwargs={"name": _name})

@@ -66,7 +66,8 @@ def _actor_view(model: ActorExpert, obs: Observation, dims: list[int], grid: np.
     update = model.make_update()
     with th.random.fork_rng([model.device] if model.device.type == "cuda" else []):
         q = model.critic.q_function(model.critic.features(tensor))
-        candidates = update.find_candidates(q, mixture, actions, model.policy.projection(model.raw_observations(tensor)[0]))
+        project = model.policy.projection(model.raw_observations(tensor)[0])
+        candidates = project(update.find_candidates(q, mixture, actions, project))
         _, elites = select_elites(q(candidates), candidates, update.n_elites)
     marginal = GaussianMixture(mixture.log_weights, mixture.means[..., dims], mixture.stds[..., dims])
     points = mixture.means.new_tensor(actions.scale(grid.reshape(-1, *space.shape))).view(-1, 1, actions.dim)

@@ -44,7 +44,8 @@ class ActorExpert(OfflineLearning):
         the max action steady. Otherwise the components compete for every elite, as in the paper.
     :param smoothing: Where a state is being held, the cost to a candidate of its squared distance from the next
         action, relative to the mean slope of Q. It keeps a controller from ringing where Q does not mind.
-    :param caution: Ascent's pull towards the centre of the Box, relative to the Experts' disagreement on Q's slope
+    :param caution: Ascent's pull towards the centre of the Box, relative to the Experts' disagreement on Q's slope.
+        By default it rises from 0 with four continuous dimensions to 2 with eight.
     :param focus: From 0, where all states count alike for the Actor, to 1, where each counts as much as Q is steep in it
     """
 
@@ -89,7 +90,7 @@ class ActorExpert(OfflineLearning):
         normalize_ascent: bool = True,
         one_component_per_peak: bool = True,
         smoothing: float = 1.0,
-        caution: float = 1.0,
+        caution: float | None = None,
         focus: float = 1.0,
         target_policy_noise: float = 0.1,
         pessimism: float | None = None,
@@ -122,7 +123,7 @@ class ActorExpert(OfflineLearning):
         self.normalize_ascent = normalize_ascent
         self.one_component_per_peak = one_component_per_peak
         self.smoothing = smoothing
-        self.caution = caution
+        self.caution: float = caution  # type: ignore[assignment]
         self.focus = focus
         super().__init__(
             policy,
@@ -178,14 +179,23 @@ class ActorExpert(OfflineLearning):
         if self.qf_learning_rate is not None:
             self.logger.record("train/qf_learning_rate", rates["critic"])
 
+    def _resolve_defaults(self) -> None:
+        """Fill in the arguments whose defaults follow the action space."""
+        actions = make_actions(self.action_space)
+        defaults = {
+            # Ascent does not move a discrete choice, so ranking has to do that work too
+            "n_candidates": 12 if actions.n_choices else 4,
+            "elite_fraction": 1 / 6 if actions.n_choices else 0.5,
+            # With few dimensions the Experts soon learn the slopes, and a pull would only cost precision
+            "caution": min(max((actions.n_continuous - 4) / 2, 0), 2),
+        }
+        vars(self).update({name: value for name, value in defaults.items() if getattr(self, name) is None})
+
     def _check_arguments(self) -> None:
         super()._check_arguments()
         if self.qf_learning_rate is not None:
             self.qf_learning_rate = check_rate("qf_learning_rate", self.qf_learning_rate)
-        # Ascent does not move a discrete choice, so ranking has to do that work too
-        n_candidates, elite_fraction = (12, 1 / 6) if make_actions(self.action_space).n_choices else (4, 0.5)
-        self.n_candidates = n_candidates if self.n_candidates is None else self.n_candidates
-        self.elite_fraction = elite_fraction if self.elite_fraction is None else self.elite_fraction
+        self._resolve_defaults()
         self.n_candidates = check_int("n_candidates", self.n_candidates)
         self.n_uniform_candidates = check_int("n_uniform_candidates", self.n_uniform_candidates, low=0)
         if self.n_uniform_candidates >= self.n_candidates:

@@ -10,25 +10,37 @@ import torch as th
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
 from sb3_actor_expert.common.actions.search import gradient, root_mean_square
 from sb3_actor_expert.common.networks import row_of_largest
-from sb3_actor_expert.common.types import Projection, QFunction
+from sb3_actor_expert.common.types import Projection, QFunction, Scalar
 
-#: A logged action counts e times as much for each 1 / this standard deviations of advantage, up to a limit in them
+#: A logged action counts e times as much for each 1 / SHARPNESS standard deviations of advantage, up to a limit in them
 SHARPNESS, MAX_ADVANTAGE = 1.5, 2.0
 #: A logged action climbs Q by this share of its distance from the Actor's nearest component. So the policy moves only as
 #: far as the data varies, and a controller that never varies is copied.
-REACH = 0.6
+REACH = 0.5
+#: Both weaken where advantages are under this share of the value scale. A log without failures shows only such small
+#: gains, and not that chasing them ends in a fall.
+CLEAR_ADVANTAGE = 0.015
+#: Online, this many times the odds of ``anchor`` is the cost of leaving the logged action, relative to the mean slope of Q
+TETHER = 3.0
+
+
+def tethered(q: QFunction, logged: th.Tensor, mean_slope: th.Tensor, n_continuous: int, anchor: Scalar) -> QFunction:
+    """``q``, less a cost on leaving the logged action that fades with ``anchor``. The best action then moves out slowly."""
+    strength = TETHER * mean_slope * anchor / (1.01 - anchor)
+    return lambda actions: q(actions) - strength * (actions - logged)[..., :n_continuous].square().sum(dim=2)
 
 
 def anchor_loss(q: QFunction, mixture: GaussianMixture, logged: th.Tensor, project: Projection) -> th.Tensor:
     """:param logged: The batch's own actions (1, states, action dimensions)"""
     with th.no_grad():
         advantages = (q(logged) - q(project(row_of_largest(mixture.log_weights, mixture.modes)[None])))[0]
-        advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-20)
-        weights = (SHARPNESS * advantages.clamp(max=MAX_ADVANTAGE)).softmax(dim=0)
+        spread = advantages.std(correction=0)
+        advantages, confidence = (advantages - advantages.mean()) / (spread + 1e-20), (spread / CLEAR_ADVANTAGE).clamp(max=1)
+        weights = (confidence * SHARPNESS * advantages.clamp(max=MAX_ADVANTAGE)).softmax(dim=0)
 
         n_continuous = mixture.means.shape[2]
         distances = root_mean_square(logged[0, :, None, :n_continuous] - mixture.means, n_continuous).amin(dim=1)
         slopes = gradient(q, logged)
-        targets = project(logged + REACH * distances * slopes / (root_mean_square(slopes, n_continuous) + 1e-20))
+        targets = project(logged + confidence * REACH * distances * slopes / (root_mean_square(slopes, n_continuous) + 1e-20))
     # The components compete, as Q cannot show that two controllers are on different peaks where neither has been between
     return -(weights * mixture.log_prob(targets)).sum()

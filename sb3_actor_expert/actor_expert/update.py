@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch as th
 
-from sb3_actor_expert.actor_expert.anchor import anchor_loss
+from sb3_actor_expert.actor_expert.anchor import anchor_loss, tethered
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
 from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy
 from sb3_actor_expert.actor_expert.preferences import Preferences
@@ -52,10 +52,14 @@ class ActorExpertUpdate(QLearningUpdate):
             q = expert.q_function(expert.features_extractor(obs), self.pessimism)
             preferences = Preferences.measure(expert, expert.n_critics, transitions, n_states)
             q, project = preferences.steady(q, self.smoothing), policy.projection(first_rows(raw_obs, n_states))
+            if self.anchor is not None:
+                q = tethered(
+                    q, transitions.actions[:n_states], preferences.slopes.mean(), preferences.n_continuous, self.anchor
+                )
             candidates = self.find_candidates(preferences.small(q, self.caution), mixture, policy.actions, project)
-            values = q(candidates)
+            values = q(project(candidates))
             elite_values, elites = select_elites(values, candidates, self.n_elites)
-            owners = self.find_owners(q, mixture, elites, elite_values, project)
+            owners = self.find_owners(q, mixture, project(elites), elite_values, project)
         loss = -(preferences.state_weights(self.focus) * mixture.log_prob(elites, among=owners)).mean()
         if self.anchor is not None:
             loss = loss.lerp(self.anchor_loss(policy, batch), self.anchor)
@@ -74,10 +78,12 @@ class ActorExpertUpdate(QLearningUpdate):
         """Algorithms 2 and 3, up to the ranking: sample actions (candidates, states, dimensions), and let them climb Q."""
         sampled = actions.redraw_choices(mixture.sample(self.n_candidates - self.n_uniform_candidates), N_REDRAWN)
         uniform = actions.uniform_candidates(self.n_uniform_candidates, sampled.shape[1], sampled.device)
-        candidates = project(th.cat([sampled, uniform]))
+        candidates = th.cat([sampled, uniform])
         n_steps = self.ascent_steps if actions.n_continuous else 0
         normalize_over = actions.n_continuous if self.normalize_ascent else None
-        return ascend(q, candidates, project, n_steps, self.ascent_step_size, normalize_over)
+        # Fitted to actions just past a constraint, the Actor can sit on it without having to learn exactly where it is
+        climbed = ascend(q, candidates, project, n_steps, self.ascent_step_size, normalize_over)
+        return actions.clip(climbed) if n_steps else project(climbed)
 
     def anchor_loss(self, policy: ActorExpertPolicy, batch: Batch) -> th.Tensor:
         """With one candidate a state, the whole batch can train the Actor."""
@@ -97,7 +103,7 @@ class ActorExpertUpdate(QLearningUpdate):
         So an elite on the first component's peak trains it alone, and likewise for the heaviest. The rest are open to all.
         """
         _, n_components, n_continuous = mixture.means.shape
-        if not self.one_component_per_peak or n_components == 1 or n_continuous == 0:
+        if not self.one_component_per_peak or n_components == 1 or n_continuous == 0 or self.anchor is not None:
             return None
         modes = project(th.stack([mixture.modes[:, 0], row_of_largest(mixture.log_weights, mixture.modes)]))
         with_first, with_heaviest = share_a_peak(q, elites, values, modes, n_continuous).unsqueeze(3).unbind(dim=1)

@@ -54,8 +54,10 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     :param pessimism: How the values of several critics combine in training, from 0 for their mean to 1 for their minimum.
         By default it is 1 once an episode has terminated, or while a trained model refills its buffer, and otherwise 0.
     :param uniform_steps: The chance of a uniform action falls from 1 to 0 over this many of the model's first steps.
-        By default that is half of the first call of ``learn``, at most 10,000, and none for weights that are already trained.
-    :param max_hold: A uniform action, and the noise of an Actor, is held for a random number of steps up to this
+        By default that is half of the first call of ``learn``, at most 10,000, and none for weights that are already trained;
+        and where episodes neither terminate nor find any reward, the chance stays at up to a half.
+    :param max_hold: Uniform actions and an Actor's noise are held for a random number of steps. It is at most this divided
+        by the cube of the action's dimension, or up to this itself while no reward is found.
     :param recency: How much batches prefer recent transitions. For three quarters of each, a transition's chance grows
         as this power of its place in the buffer. By default it is 4, or 0 for a buffer that has a ``sample`` of its own.
     :param compile: Whether to compile the update. ``"auto"`` does when enough updates are planned or done to repay it,

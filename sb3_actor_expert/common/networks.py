@@ -72,7 +72,7 @@ def mlp(n_inputs: int, n_outputs: int, net_arch: list[int], activation_fn: type[
 
 
 def rough_product(left: th.Tensor, right: th.Tensor) -> th.Tensor:
-    """``left @ right``, to three digits where that is faster. Training does not mind, but ranking close actions would."""
+    """``left @ right``, to three digits where that is faster."""
     if HAS_BFLOAT16 and left.is_cpu and left.numel() * right.shape[-1] >= MIN_BFLOAT16_PRODUCT:
         return (left.bfloat16() @ right.bfloat16()).float()
     return left @ right

@@ -12,6 +12,8 @@ Scalar = float | th.Tensor
 Metrics = dict[str, th.Tensor]
 #: Maps actions (candidates, states, action dimensions) to their values (candidates, states)
 QFunction = Callable[[th.Tensor], th.Tensor]
+#: Multiplies two matrices, or two batches of them
+Product = Callable[[th.Tensor, th.Tensor], th.Tensor]
 #: Maps scaled actions (..., states, action dimensions) to feasible ones
 Projection = Callable[[th.Tensor], th.Tensor]
 #: Maps a batch of observations and one of actions to feasible actions, in the environment's units and structure

@@ -14,6 +14,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_actor_expert import NAF, PICNN, ActorExpert, QTOpt, WireFitting
+from sb3_actor_expert.common.algorithm.update import apply_update
 from sb3_actor_expert.export import export_onnx, export_program
 from tests.helpers import SpacesEnv, small
 
@@ -56,23 +57,16 @@ def test_every_action_that_is_sent_is_exactly_feasible(algorithm, normalize):
 
 
 @pytest.mark.parametrize("normalize", [False, True])
-def test_the_target_and_the_elites_are_feasible(normalize, monkeypatch):
+def test_the_targets_action_and_the_ranked_candidates_are_feasible(normalize, monkeypatch):
     env = VecNormalize(make_vec_env(Window), clip_obs=1) if normalize else Window()
-    model, seen = small(env=env, constraint=in_window, target_policy_noise=1, ascent_step_size=1).learn(30), {}
-    update = type(model.make_update())
-    for name in ("make_transitions", "find_candidates"):
-        method = getattr(update, name)
-
-        def recorded(*args, name=name, method=method):
-            return seen.setdefault(name, (args, method(*args)))[1]
-
-        monkeypatch.setattr(update, name, recorded)
-    model.train(1)
-    (*_, batch), transitions = seen["make_transitions"]
-    obs, next_obs = batch.raw
+    model = small(env=env, constraint=in_window, target_policy_noise=1, ascent_step_size=1, one_component_per_peak=False)
+    batch, asked, values = model.learn(30)._sample(16), [], model.critic.values
+    obs, next_obs = batch.raw_observations
     assert obs.min() >= 100
-    assert is_feasible(next_obs, model.policy.actions.unscale(transitions.next_actions))
-    assert is_feasible(obs, model.policy.actions.unscale(seen["find_candidates"][1]))
+    monkeypatch.setattr(model.critic, "values", lambda features, actions: asked.append(actions) or values(features, actions))
+    apply_update(model.policy, model.make_update(), batch)
+    _, next_actions, climbing, ranked = (model.policy.actions.unscale(actions.detach().numpy()) for actions in asked)
+    assert is_feasible(next_obs, next_actions) and is_feasible(obs, climbing) and is_feasible(obs, ranked)
 
 
 @pytest.mark.parametrize("normalize", [False, True])

@@ -12,7 +12,9 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_actor_expert import ActorExpert
 from sb3_actor_expert.common.compilation import CompilationError, graph
@@ -44,6 +46,31 @@ def test_compiled_equals_eager():
     compiled = make(compile=True, **kwargs).learn(25)
     assert compiled._executor.compiled == {"apply_update", "explore"}
     assert_close(compiled, make(compile=False, **kwargs).learn(25))
+
+
+def test_parts_a_constraint_and_logged_data_compile_together():
+    def limit(obs, actions):
+        return actions | {"move": actions["move"].minimum(obs[:, :1].abs())}
+
+    def train(**kwargs):
+        model = make(env=VecNormalize(make_vec_env("PositioningStage-v0")), constraint=limit, **kwargs)
+        return model.add_demonstrations(lambda obs: {"axis": obs.argmax(), "move": -obs.max()}, 40).learn_offline(4).learn(14)
+
+    compiled = train(compile=True)
+    assert compiled._executor.compiled == {"apply_update", "explore"}
+    assert_close(compiled, train(compile=False))
+
+
+@pytest.mark.usefixtures("uncompiled_graphs")
+def test_a_compiled_update_names_a_fault_of_a_new_constraint():
+    model = make(compile=True, constraint=lambda _, actions: actions).learn(15)
+    limit = th.tensor(2.0)
+    model.constraint = lambda _, actions: actions.where(actions < limit + 1, th.nan)
+    model.train(20)
+    assert "apply_update" in model._executor.compiled
+    limit.fill_(-1)
+    with pytest.raises(ValueError, match="`constraint` holds NaN"):
+        model.train(1)
 
 
 def test_coefficients_and_new_models_share_the_compiled_code():

@@ -82,7 +82,9 @@ def test_ascent_follows_the_gradient_inside_the_box():
         return -(actions - peak).square().sum(dim=2)
 
     # Each plain step closes 20% of the distance
-    th.testing.assert_close(ascend(q, start, project, 3, 0.1, n_continuous=None)[0, 0], th.tensor([0.5 * (1 - 0.8**3), 1.0]))
+    th.testing.assert_close(
+        project(ascend(q, start, project, 3, 0.1, n_continuous=None))[0, 0], th.tensor([0.5 * (1 - 0.8**3), 1.0])
+    )
     th.testing.assert_close(ascend(q, start, project, 1, 0.1, n_continuous=2)[0, 0], 0.1 * 2**0.5 * peak / peak.norm())
 
 

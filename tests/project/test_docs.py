@@ -12,7 +12,7 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")
 def examples(page):
     """A page's Python, as one script. Long trainings are cut short."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), flags=re.DOTALL))
-    return re.sub(r"\.learn\((\d[\d_e]*)", lambda match: f".learn({min(float(match[1]), 200)}", code)
+    return re.sub(r"(\.learn(?:_offline)?\()(\d[\d_e]*)", lambda match: f"{match[1]}{min(float(match[2]), 200)}", code)
 
 
 @pytest.mark.usefixtures("in_tmp_path")

@@ -28,7 +28,7 @@ class Interrupt(BaseCallback):
 def test_an_interrupted_run_goes_on_in_its_folder_to_its_total(tmp_path, capsys):
     in_process(f"{REACH} --resume")
     assert ActorExpert.load(f"{RUN}/Reach-v0.zip").num_timesteps == 50
-    with pytest.raises(SystemExit, match=r"`gamma` is 0\.99"):
+    with pytest.raises((SystemExit, ValueError), match=r"`gamma` is 0\.99"):
         in_process(f"{REACH} gamma:0.5 --resume")
 
     in_process(f"{REACH} --resume --save-replay-buffer")

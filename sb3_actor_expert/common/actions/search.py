@@ -28,15 +28,16 @@ def ascend(
     """
     Algorithm 3's gradient ascent on Q.
 
-    :param project: Gives feasible actions, after each step
+    :param project: Gives the feasible actions from which each step starts. The last step may end outside them.
     :param n_continuous: If given, divide each action's gradient by its root mean square over that many entries,
         so that ``step_size`` is a distance
     """
     for _ in range(n_steps):
+        actions = project(actions)
         slopes = gradient(q, actions)
         if n_continuous is not None:
             slopes = slopes / (root_mean_square(slopes, n_continuous) + 1e-20)
-        actions = project(actions + step_size * slopes)
+        actions = actions + step_size * slopes
     return actions
 
 

@@ -35,7 +35,8 @@ class Exploration(Execution):
 
     #: What ``uniform_steps=None`` stands for. It stays 0 in a model that is given trained weights.
     _default_uniform_steps = 0.0
-    _draws: HeldDraws | None = None
+    #: The random numbers behind the uniform actions, and behind the policy's
+    _draws: tuple[HeldDraws, HeldDraws] | None = None
     #: On a GPU: an observation, its actions, and the event of their arrival on the CPU
     _queued_actions: tuple[Any, th.Tensor, th.cuda.Event] | None = None
 
@@ -65,38 +66,54 @@ class Exploration(Execution):
     def _raw_obs(self) -> Any:
         return self._last_obs if self._vec_normalize_env is None else self._last_original_obs
 
-    def _current_draws(self) -> HeldDraws:
+    def _current_draws(self) -> tuple[HeldDraws, HeldDraws]:
         if self._draws is None:
-            self._draws = HeldDraws(self.policy.actions, self.n_envs)
-            self._draws.advance(np.ones(self.n_envs, dtype=bool), self.max_hold)
+            actions = self.policy.actions
+            self._draws = (
+                HeldDraws(np.random.random, self.n_envs, actions.dim),
+                HeldDraws(np.random.standard_normal, self.n_envs, actions.n_continuous),
+            )
+            self._advance_draws(np.ones(self.n_envs, dtype=bool))
         return self._draws
+
+    def _advance_draws(self, episode_starts: np.ndarray) -> None:
+        uniform, noise = self._current_draws()
+        # With one or two dimensions a held action may be a manoeuvre. With more it is a fall, worth it only in a search.
+        max_hold = max(round(self.max_hold * max(1 / self.policy.actions.dim**3, self._search_share())), 1)
+        noise.advance(episode_starts, max_hold)
+        if self._uniform_chance():
+            uniform.advance(episode_starts, max_hold)
 
     def _store_transition(
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
     ) -> None:
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        self._current_draws().advance(dones, self.max_hold)
+        self._advance_draws(dones)
         self._barren.add(reward if self._vec_normalize_env is None else self._vec_normalize_env.old_reward, dones)
 
     def _uniform_chance(self) -> float:
         uniform_steps = self._default_uniform_steps if self.uniform_steps is None else self.uniform_steps
         fading = 1 - self._n_transitions / uniform_steps if self._n_transitions < uniform_steps else 0.0
+        return max(fading, SEARCH_CHANCE * self._search_share())
+
+    def _search_share(self) -> float:
+        """From 0 to 1, how far the model is still looking for a reward."""
         # An episode that terminates says something whatever its rewards
         is_searching = self.uniform_steps is None and not self._has_terminated and not self._n_logged
-        return max(fading, SEARCH_CHANCE * self._barren.share**2 * is_searching)
+        return self._barren.share**2 if is_searching else 0.0
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         """Like SB3's, but through the compiled policy, and with uniform actions that fade out instead of stopping."""
-        actions, draws = self.policy.actions, self._current_draws()
+        actions, (uniform, _) = self.policy.actions, self._current_draws()
         if self.num_timesteps < learning_starts and not self._n_logged:  # A plant with logs may not survive uniform actions
             scaled = actions.uniform(n_envs)
         else:
             scaled = self._policy_actions().reshape(n_envs, *actions.shape).copy()
             if chance := self._uniform_chance():
-                is_uniform = draws.thresholds < chance
-                scaled[is_uniform] = draws.uniform_actions[is_uniform]
+                is_uniform = uniform.shares[:, 0] < chance
+                scaled[is_uniform] = actions.from_shares(uniform.values).reshape(scaled.shape)[is_uniform]
         if action_noise is not None:
             scaled = actions.add_noise(scaled, action_noise())
         if self.constraint is None:
@@ -127,8 +144,8 @@ class Exploration(Execution):
         return methods != [Prediction.predict, ScaledPolicy.predict]
 
     def _policy_actions_on_device(self) -> th.Tensor:
-        draws, needs_raw = self._current_draws(), self.constraint is not None and self._vec_normalize_env is not None
-        inputs = self._last_obs, self._raw_obs() if needs_raw else None, draws.shares, draws.noise
+        (_, noise), needs_raw = self._current_draws(), self.constraint is not None and self._vec_normalize_env is not None
+        inputs = self._last_obs, self._raw_obs() if needs_raw else None, noise.shares, noise.values
         return self._execute(explore, map_parts(lambda x: x if x is None else th.as_tensor(x), inputs))["actions"]
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:

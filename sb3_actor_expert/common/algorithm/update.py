@@ -42,7 +42,7 @@ class QLearningUpdate:
         with th.no_grad():
             next_features = policy.critic_target.features_extractor(batch.next_observations)
             project = policy.projection(batch.raw_observations[1])
-            max_actions = project(policy.bootstrap_actions(batch.next_observations, next_features, project))
+            max_actions = policy.bootstrap_actions(batch.next_observations, next_features, project)
             next_actions = project(max_actions + policy.actions.noise(max_actions, self.target_policy_noise))
         discounts = (self.gamma if batch.discounts is None else batch.discounts) * (1 - batch.dones)
         return Transitions(

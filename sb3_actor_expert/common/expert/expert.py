@@ -9,7 +9,7 @@ from sb3_actor_expert.common.critic import Critic, Transitions
 from sb3_actor_expert.common.expert.heads import CategoricalValue, ScalarValue
 from sb3_actor_expert.common.expert.layers import EnsembleLayer, InputGain
 from sb3_actor_expert.common.networks import rough_product
-from sb3_actor_expert.common.types import Scalar
+from sb3_actor_expert.common.types import Product, Scalar
 
 
 class Expert(Critic):
@@ -61,24 +61,24 @@ class Expert(Critic):
         self.activations = nn.ModuleList(activation_fn() for _ in net_arch)
         self.constrain()
 
-    def _first_product(self, weight: th.Tensor, features: th.Tensor, actions: th.Tensor, is_training: bool) -> th.Tensor:
+    def _first_product(self, weight: th.Tensor, features: th.Tensor, actions: th.Tensor, multiply: Product) -> th.Tensor:
         if len(actions) == 1:
-            multiply = rough_product if is_training else th.mm
             # Storing the weight by columns makes autograd compute its gradient transposed, which a CPU does twice as fast
             return multiply(weight.T.contiguous().T, th.cat([features, actions[0]], dim=1).T)
         # The features' share is computed once a state, however many actions it has
         state_weight, action_weight = weight.split([self.features_dim, self.n_action_inputs], dim=1)
         by_action = (action_weight @ actions.flatten(0, 1).T).unflatten(1, actions.shape[:2])
-        return (state_weight @ features.T).unsqueeze(1) + by_action
+        return multiply(state_weight, features.T).unsqueeze(1) + by_action
 
     def _last_hidden(self, features: th.Tensor, actions: th.Tensor, trust: Scalar | None = None) -> th.Tensor:
         """The last hidden layer before its activation, or the outputs if there is no hidden layer."""
-        first = self.layers[0]
+        # Training and slopes do not mind rounding, but ranking close actions would
+        first, multiply = self.layers[0], rough_product if trust is not None or actions.requires_grad else th.matmul
         weight = self.input_gain(first.weight).flatten(0, 1)
-        product = self._first_product(weight, features, self.actions.encode(actions), is_training=trust is not None)
+        product = self._first_product(weight, features, self.actions.encode(actions), multiply)
         hidden = first.normalize_and_shift(product.view(*first.weight.shape[:2], -1), trust)
         for depth in range(1, len(self.activations)):
-            hidden = self.layers[depth](self.activations[depth - 1](hidden), trust)
+            hidden = self.layers[depth](self.activations[depth - 1](hidden), trust, multiply)
         return hidden
 
     def _outputs(self, last_hidden: th.Tensor) -> th.Tensor:

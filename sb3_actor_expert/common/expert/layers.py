@@ -6,8 +6,7 @@ import torch as th
 import torch.nn.functional as F
 from torch import nn
 
-from sb3_actor_expert.common.networks import rough_product
-from sb3_actor_expert.common.types import Scalar
+from sb3_actor_expert.common.types import Product, Scalar
 
 
 class EnsembleLayer(nn.Module):
@@ -31,8 +30,7 @@ class EnsembleLayer(nn.Module):
             self.register_buffer("running_mean", th.zeros(n_critics * n_outputs))
             self.register_buffer("running_var", th.ones(n_critics * n_outputs))
 
-    def forward(self, inputs: th.Tensor, trust: Scalar | None = None) -> th.Tensor:
-        multiply = th.bmm if trust is None else rough_product
+    def forward(self, inputs: th.Tensor, trust: Scalar | None = None, multiply: Product = th.matmul) -> th.Tensor:
         return self.normalize_and_shift(multiply(self.weight, inputs), trust)
 
     def normalize_and_shift(self, product: th.Tensor, trust: Scalar | None) -> th.Tensor:

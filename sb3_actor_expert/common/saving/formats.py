@@ -68,7 +68,7 @@ def arguments_added_since(version: int) -> dict[str, Any]:
     if version > 1:
         return {}
     shared = {"target_update_interval": 1, "pessimism": 1.0, "max_hold": 1, "recency": 0.0}
-    return shared | {"one_component_per_peak": True, "smoothing": 0.0, "caution": 1.0, "focus": 0.0}
+    return shared | {"one_component_per_peak": True, "smoothing": 0.0, "caution": None, "focus": 0.0}
 
 
 def migrate_model(attributes: dict[str, Any], lineage: list[str]) -> None:

@@ -1,0 +1,33 @@
+"""The returns on DeepMind Control, beside published ones."""
+
+import pandas as pd
+
+from benchmarks.report import distinct, summarize, write_table
+from benchmarks.tasks import DM_CONTROL_REPORT, DM_CONTROL_TUNING
+
+#: Means at 100,000 simulator steps, from the per-seed files of https://github.com/dojeon-ai/SimbaV2
+PUBLISHED = pd.DataFrame(
+    {
+        "SimbaV2": [642, 804, 386, 47, 60, 453, 727, 89, 6, 132],
+        "SAC": [178, 114, 165, 0, 266, 31, 475, 45, 6, 8],
+    },
+    index=DM_CONTROL_TUNING + DM_CONTROL_REPORT,
+)
+
+
+def report(results: pd.DataFrame) -> None:
+    runs, rows = dict(list(results.groupby(results["env"].str.removesuffix("-v0")))), []
+    for name, tasks in {"tuning": DM_CONTROL_TUNING, "report-only": DM_CONTROL_REPORT}.items():
+        for task in tasks:
+            finals = runs[task]["final"] if task in runs else pd.Series()
+            ours = (
+                {"Actor-Expert": summarize(finals), "seeds": len(finals), "commit": distinct(runs[task]["commit"])}
+                if len(finals)
+                else {}
+            )
+            rows.append({"task": task, **PUBLISHED.loc[task].astype(str)} | ours)
+        if all(task in runs for task in tasks):
+            sums = PUBLISHED.loc[tasks].sum().to_dict() | {"Actor-Expert": sum(runs[task]["final"].mean() for task in tasks)}
+            shares = {agent: f"**{total / sums['SimbaV2']:.2f}**" for agent, total in sums.items()}
+            rows.append({"task": f"**{name} set, sum over SimbaV2's**", "seeds": "", "commit": ""} | shares)
+    write_table("dm_control", pd.DataFrame(rows, columns=["task", "Actor-Expert", "SimbaV2", "SAC", "seeds", "commit"]))
