@@ -43,22 +43,10 @@ Gantry-v0:
   n_timesteps: 10000
   constraint: sb3_actor_expert.envs.limit_acceleration
 
-HalfCheetah-v5: *default
-Hopper-v5: *default
-Ant-v5: *default
-Walker2d-v5: *default
-Humanoid-v5: *default
-
 # A stroke pays off long after it starts. This entry has not been run.
 Swimmer-v5: &swimmer
   <<: *default
   gamma: 0.999
   n_steps: 5
 
-# These have not been run
-HalfCheetah-v4: *default
-Hopper-v4: *default
-Walker2d-v4: *default
-Ant-v4: *default
-Humanoid-v4: *default
 Swimmer-v4: *swimmer

@@ -13,11 +13,13 @@ from typing import Any
 import optuna
 import rl_zoo3.exp_manager
 import yaml
+from gymnasium import spaces
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS, get_class_by_name
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_actor_expert.zoo import config
 from sb3_actor_expert.zoo.registry import ALGORITHMS
@@ -126,7 +128,9 @@ class Manager(ResumableManager):
         self._study = trial.study
         _, search_space = ALGORITHMS[self.algo]
         uses_her = self._hyperparams.get("replay_buffer_class") == HerReplayBuffer
-        sampled = search_space.sample(trial, self.n_actions, self.n_envs, {"using_her_replay_buffer": uses_her})
+        sampled = search_space.sample(
+            trial, self.n_actions, self.n_envs, {"using_her_replay_buffer": uses_her, "unsupported": self._unsupported()}
+        )
         manager = copy.copy(self)  # Trials may run in threads
         manager._hyperparams = self._with_trial(self._hyperparams, sampled)
         # A replay gives VecNormalize the trial's discount, so the trial must too
@@ -140,6 +144,17 @@ class Manager(ResumableManager):
             return ExperimentManager.objective(manager, trial)
         finally:
             del ALGOS[name], HYPERPARAMS_SAMPLER[name]
+
+    def _unsupported(self) -> list[str]:
+        """The dimensions of the search that this entry's replay buffer cannot follow."""
+        if self._hyperparams.get("replay_buffer_class") is not None:
+            return ["n_steps", "recency"]
+        return ["n_steps"] if self._has_dict_observations or self._hyperparams.get("optimize_memory_usage") else []
+
+    def _preprocess_action_noise(self, hyperparams: dict[str, Any], saved_hyperparams: dict[str, Any], env: VecEnv) -> Any:
+        # The zoo's only step that sees an environment before a search
+        self._has_dict_observations = isinstance(env.observation_space, spaces.Dict)
+        return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
 
     def _make_trial_model(self, trial: optuna.Trial, **kwargs: Any) -> BaseAlgorithm:
         model = ALGOS[self.algo](**kwargs)

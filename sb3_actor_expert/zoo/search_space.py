@@ -51,6 +51,8 @@ class SearchSpace:
 
     def sample(self, trial: Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
         dimensions = {**self.dimensions, **(HER_DIMENSIONS if additional_args["using_her_replay_buffer"] else {})}
+        for name in additional_args.get("unsupported", ()):
+            dimensions.pop(name, None)
         return self.convert({name: dimension.suggest(trial, name) for name, dimension in dimensions.items()})
 
     def sample_once(self, trial: Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
@@ -60,7 +62,8 @@ class SearchSpace:
     def convert(self, sampled_params: Mapping[str, Any]) -> dict[str, Any]:
         kwargs: dict[str, Any] = {}
         for name, value in sampled_params.items():
-            arguments = {**self.dimensions, **HER_DIMENSIONS}[name].arguments
+            dimension = {**self.dimensions, **HER_DIMENSIONS}.get(name)
+            arguments = dimension and dimension.arguments
             for path, argument in (arguments(value) if arguments else {name: value}).items():
                 outer, _, inner = path.partition(".")
                 kwargs = merge(kwargs, {outer: {inner: argument} if inner else argument})

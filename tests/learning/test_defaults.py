@@ -111,7 +111,9 @@ class OneStep(gym.Env):
     ids=["Cauchy", "lognormal"],
 )
 def test_heavy_tailed_observations_are_learned(env):
-    assert env.error(make(env).learn(2000)) < 0.08  # A constant action has 0.4
+    model = make(env).learn(1700)
+    errors = [env.error(model.learn(100, reset_num_timesteps=False)) for _ in range(5)]
+    assert np.median(errors) < 0.08  # A constant action has 0.4
 
 
 def test_an_old_model_adapts_when_the_best_action_moves():

@@ -47,8 +47,11 @@ def test_every_sampled_point_reaches_the_model(algo):
         kwargs = space.sample(trial, 1, 1, {"using_her_replay_buffer": False})
         model = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=1, **kwargs)
         assert model.gamma == 1 - trial.params["one_minus_gamma"]
-        assert model.policy.net_arch == {"small": [64, 64], "medium": [128, 128]}[trial.params["size"]]
-        for name in trial.params.keys() - {"one_minus_gamma", "size", "elites"}:
+        assert (
+            model.policy.net_arch
+            == {"small": [64, 64], "medium": [128, 128], "large": {"pi": [128, 128], "qf": [256, 256]}}[trial.params["size"]]
+        )
+        for name in trial.params.keys() - {"one_minus_gamma", "size"}:
             assert operator.attrgetter(name.replace("policy_kwargs", "policy"))(model) == trial.params[name]
 
 
@@ -65,6 +68,7 @@ def test_a_trial_replays_exactly(her, constructed):
     first, second = constructed[:2]
     assert first["gamma"] == first["env"] != second["gamma"]
     assert (first["tau"], first["policy_kwargs"]["activation_fn"].__name__) == (0.25, "Tanh")
+    assert ({"n_steps", "recency"} <= first.keys()) != her
     if her:
         assert set(first["replay_buffer_kwargs"]) == {"copy_info_dict", "n_sampled_goal", "goal_selection_strategy"}
     assert len(list(Path("logs/actor_expert").glob("report_*.csv"))) == 1
@@ -86,7 +90,7 @@ def test_a_diverged_trial_is_pruned(monkeypatch):
 def test_trials_in_threads_share_compiled_code(monkeypatch):
     """Twelve trials are more than ``torch.compile`` would recompile for."""
     monkeypatch.setattr(graph, "_KERNELS", {})
-    shapes = "batch_size:16 n_candidates:4 elite_fraction:0.5 ascent_steps:1"
+    shapes = "batch_size:16 n_steps:1"
     shapes += " 'policy_kwargs:dict(net_arch=[16,16],n_components=2,optimizer_kwargs=dict(eps=1e-3))'"
     in_process(f"{TUNE} --n-trials 12 --n-jobs 2 --pruner none -params {SHORT} compile:True {shapes}")
     assert [trial.state for trial in trials()] == [TrialState.COMPLETE] * 12

@@ -1,6 +1,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
 from sb3_actor_expert.common.arguments import check_int
@@ -8,9 +9,10 @@ from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
 from sb3_actor_expert.common.data.batch import Batch, mix_batches, normalize_keeping_raw, sample_batch
 from sb3_actor_expert.common.data.buffers import can_sample, count_terminations, count_transitions, set_n_steps
 from sb3_actor_expert.common.data.logged import sample_like
+from sb3_actor_expert.common.data.setbacks import Setbacks
 from sb3_actor_expert.common.data.shocks import ShockLimiter
 
-#: After logged data, the policy is let go of it over this many steps of its own
+#: After logged data, the policy is let go of it over this many steps of its own, not counting those that setbacks take back
 ANCHOR_STEPS = 10_000
 
 
@@ -26,6 +28,7 @@ class Replay(CheckedOffPolicyAlgorithm):
     #: Whether ``learn_offline`` is running, and how many updates it has made
     _is_offline = False
     _n_offline_updates = 0
+    _setbacks: Setbacks | None = None
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -60,8 +63,15 @@ class Replay(CheckedOffPolicyAlgorithm):
         """How firmly the policy is held to the actions in the data, from 1 to 0."""
         if self._is_offline:
             return 1.0
-        has_logged = self._n_logged > 0 or self._n_offline_updates > 0
-        return max(1 - (self._n_transitions - self._n_logged) / ANCHOR_STEPS, 0.0) if has_logged else 0.0
+        if not self._n_logged:
+            return 0.0
+        n_taken_back = self._setbacks.n_steps if self._setbacks else 0
+        return max(1 - (self._n_transitions - self._n_logged - n_taken_back) / ANCHOR_STEPS, 0.0)
+
+    def _watch_for_setbacks(self, rewards: np.ndarray, dones: np.ndarray) -> None:
+        if self._anchor():
+            self._setbacks = self._setbacks or Setbacks()
+            self._setbacks.add(rewards, dones, most=self._n_transitions - self._n_logged)
 
     def _can_sample(self) -> bool:
         return any(map(can_sample, self._buffers()))
