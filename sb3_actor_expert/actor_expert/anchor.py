@@ -7,10 +7,11 @@ So here the only candidate is the logged action. It counts for more the higher i
 
 import torch as th
 
-from sb3_actor_expert.actor_expert.mixture import GaussianMixture
+from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy
 from sb3_actor_expert.common.actions.search import gradient, root_mean_square
+from sb3_actor_expert.common.data.batch import Batch
 from sb3_actor_expert.common.networks import row_of_largest
-from sb3_actor_expert.common.types import Projection, QFunction, Scalar
+from sb3_actor_expert.common.types import Scalar
 
 #: A logged action counts e times as much for each 1 / SHARPNESS standard deviations of advantage, up to a limit in them
 SHARPNESS, MAX_ADVANTAGE = 1.5, 2.0
@@ -20,19 +21,17 @@ REACH = 0.5
 #: Both weaken where advantages are under this share of the value scale. A log without failures shows only such small
 #: gains, and not that chasing them ends in a fall.
 CLEAR_ADVANTAGE = 0.015
-#: Online, this many times the odds of ``anchor`` is the cost of leaving the logged action, relative to the mean slope of Q
-TETHER = 3.0
 
 
-def tethered(q: QFunction, logged: th.Tensor, mean_slope: th.Tensor, n_continuous: int, anchor: Scalar) -> QFunction:
-    """``q``, less a cost on leaving the logged action that fades with ``anchor``. The best action then moves out slowly."""
-    strength = TETHER * mean_slope * anchor / (1.01 - anchor)
-    return lambda actions: q(actions) - strength * (actions - logged)[..., :n_continuous].square().sum(dim=2)
-
-
-def anchor_loss(q: QFunction, mixture: GaussianMixture, logged: th.Tensor, project: Projection) -> th.Tensor:
-    """:param logged: The batch's own actions (1, states, action dimensions)"""
+def anchor_loss(policy: ActorExpertPolicy, batch: Batch, pessimism: Scalar) -> th.Tensor:
+    """With one candidate a state, the whole batch can train the Actor."""
+    actor, expert, logged = policy.actor, policy.critic, batch.actions.float()[None]
+    mixture, project = (
+        actor.mixture(actor.features_extractor(batch.observations)),
+        policy.projection(batch.raw_observations[0]),
+    )
     with th.no_grad():
+        q = expert.q_function(expert.features_extractor(batch.observations), pessimism)
         advantages = (q(logged) - q(project(row_of_largest(mixture.log_weights, mixture.modes)[None])))[0]
         spread = advantages.std(correction=0)
         advantages, confidence = (advantages - advantages.mean()) / (spread + 1e-20), (spread / CLEAR_ADVANTAGE).clamp(max=1)
@@ -42,5 +41,4 @@ def anchor_loss(q: QFunction, mixture: GaussianMixture, logged: th.Tensor, proje
         distances = root_mean_square(logged[0, :, None, :n_continuous] - mixture.means, n_continuous).amin(dim=1)
         slopes = gradient(q, logged)
         targets = project(logged + confidence * REACH * distances * slopes / (root_mean_square(slopes, n_continuous) + 1e-20))
-    # The components compete, as Q cannot show that two controllers are on different peaks where neither has been between
     return -(weights * mixture.log_prob(targets)).sum()

@@ -13,6 +13,8 @@ from sb3_actor_expert.common.types import QFunction, Scalar
 HOLDING_SHARE = 0.5
 #: No state counts for more than this many times the average, or for less than its inverse
 MAX_WEIGHT = 4
+#: The cost of leaving a logged action when the anchor is half gone, relative to the mean slope of Q
+TETHER = 3.0
 
 
 class Preferences(NamedTuple):
@@ -65,6 +67,11 @@ class Preferences(NamedTuple):
         It vanishes as the Experts come to agree, so a best action on a bound is still reached.
         """
         return lambda actions: q(actions) - strength * self.doubt * self._square(actions) / 2
+
+    def tethered(self, q: QFunction, logged: th.Tensor, anchor: Scalar) -> QFunction:
+        """Lets a policy that started from data move out slowly, by a cost on leaving the logged action that fades."""
+        strength = TETHER * self.slopes.mean() * anchor / (1.01 - anchor)
+        return lambda actions: q(actions) - strength * self._square(actions - logged)
 
     def state_weights(self, focus: Scalar) -> th.Tensor:
         """Ranking gives every state an elite, even where the action hardly matters. A small Actor cannot fit them all."""

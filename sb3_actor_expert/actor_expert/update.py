@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import torch as th
 
-from sb3_actor_expert.actor_expert.anchor import anchor_loss, tethered
+from sb3_actor_expert.actor_expert.anchor import anchor_loss
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
 from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy
 from sb3_actor_expert.actor_expert.preferences import Preferences
 from sb3_actor_expert.common.actions.search import ascend, select_elites, share_a_peak
 from sb3_actor_expert.common.actions.space import Actions
 from sb3_actor_expert.common.algorithm.update import QLearningUpdate
+from sb3_actor_expert.common.critic import Transitions
 from sb3_actor_expert.common.data.batch import Batch, first_rows
 from sb3_actor_expert.common.networks import row_of_largest
 from sb3_actor_expert.common.optim import optimizer_step
@@ -41,28 +42,27 @@ class ActorExpertUpdate(QLearningUpdate):
     def step(self, policy: ActorExpertPolicy, batch: Batch) -> Metrics:
         """Algorithm 1: Q-learning with the Actor's max action, then a step that makes the elite actions more likely."""
         transitions = self.make_transitions(policy, batch)
-        expert_metrics = self.td_step(policy, transitions)
+        return self.td_step(policy, transitions) | self.actor_step(policy, batch, transitions)
 
+    def actor_step(self, policy: ActorExpertPolicy, batch: Batch, transitions: Transitions) -> Metrics:
         actor, expert, n_states = policy.actor, policy.critic, self.actor_batch_size
-        raw_obs = batch.raw_observations[0]
-        obs = first_rows(batch.observations, n_states)
-        mixture = actor.mixture(actor.features_extractor(obs))
+        obs, raw_obs = first_rows(batch.observations, n_states), first_rows(batch.raw_observations[0], n_states)
+        mixture, project = actor.mixture(actor.features_extractor(obs)), policy.projection(raw_obs)
         with th.no_grad():
             expert.features_extractor.eval()  # Ranking must not see dropout, nor move batch norm statistics
             q = expert.q_function(expert.features_extractor(obs), self.pessimism)
             preferences = Preferences.measure(expert, expert.n_critics, transitions, n_states)
-            q, project = preferences.steady(q, self.smoothing), policy.projection(first_rows(raw_obs, n_states))
+            q = preferences.steady(q, self.smoothing)
             if self.anchor is not None:
-                q = tethered(
-                    q, transitions.actions[:n_states], preferences.slopes.mean(), preferences.n_continuous, self.anchor
-                )
+                q = preferences.tethered(q, transitions.actions[:n_states], self.anchor)
+
             candidates = self.find_candidates(preferences.small(q, self.caution), mixture, policy.actions, project)
             values = q(project(candidates))
             elite_values, elites = select_elites(values, candidates, self.n_elites)
             owners = self.find_owners(q, mixture, project(elites), elite_values, project)
         loss = -(preferences.state_weights(self.focus) * mixture.log_prob(elites, among=owners)).mean()
         if self.anchor is not None:
-            loss = loss.lerp(self.anchor_loss(policy, batch), self.anchor)
+            loss = loss.lerp(anchor_loss(policy, batch, self.pessimism), self.anchor)
         optimizer_step(actor.optimizer, loss, self.learning_rates["actor"])
 
         metrics = {
@@ -72,7 +72,7 @@ class ActorExpertUpdate(QLearningUpdate):
         }
         if policy.actions.n_continuous:
             metrics["std"] = row_of_largest(mixture.log_weights, mixture.stds).mean()
-        return expert_metrics | metrics
+        return metrics
 
     def find_candidates(self, q: QFunction, mixture: GaussianMixture, actions: Actions, project: Projection) -> th.Tensor:
         """Algorithms 2 and 3, up to the ranking: sample actions (candidates, states, dimensions), and let them climb Q."""
@@ -85,14 +85,6 @@ class ActorExpertUpdate(QLearningUpdate):
         climbed = ascend(q, candidates, project, n_steps, self.ascent_step_size, normalize_over)
         return actions.clip(climbed) if n_steps else project(climbed)
 
-    def anchor_loss(self, policy: ActorExpertPolicy, batch: Batch) -> th.Tensor:
-        """With one candidate a state, the whole batch can train the Actor."""
-        actor, expert = policy.actor, policy.critic
-        with th.no_grad():
-            q = expert.q_function(expert.features_extractor(batch.observations), self.pessimism)
-        mixture = actor.mixture(actor.features_extractor(batch.observations))
-        return anchor_loss(q, mixture, batch.actions.float()[None], policy.projection(batch.raw_observations[0]))
-
     def find_owners(
         self, q: QFunction, mixture: GaussianMixture, elites: th.Tensor, values: th.Tensor, project: Projection
     ) -> th.Tensor | None:
@@ -101,6 +93,7 @@ class ActorExpertUpdate(QLearningUpdate):
 
         Left to compete, components would tile one peak, and the max action would jump as they took turns at being heaviest.
         So an elite on the first component's peak trains it alone, and likewise for the heaviest. The rest are open to all.
+        Near logged data they all are: Q cannot show a dip between two controllers where neither has been.
         """
         _, n_components, n_continuous = mixture.means.shape
         if not self.one_component_per_peak or n_components == 1 or n_continuous == 0 or self.anchor is not None:

@@ -80,8 +80,11 @@ def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def rounding_tolerance(space: Any) -> np.ndarray:
     """How far past a bound a value may lie, and still count as on it."""
-    low, high = bounds(space)
-    return np.float32(ROUNDING * isinstance(space, spaces.Box)) * np.maximum(np.abs(low), np.abs(high)).astype(np.float32)
+    low, high = (bound.astype(np.float64) for bound in bounds(space))
+    size = np.maximum(np.abs(low), np.abs(high))
+    # Bounds that are close together and far from zero must still be bounds
+    tolerance = np.minimum(ROUNDING * size, (high - low) / 100 + np.finfo(np.float32).eps * size)
+    return np.asarray(tolerance * isinstance(space, spaces.Box), np.float32)
 
 
 def _keys(space: spaces.Dict | spaces.Tuple) -> list[Any]:

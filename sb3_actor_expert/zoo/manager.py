@@ -158,8 +158,9 @@ class Manager(ResumableManager):
 
     def _make_trial_model(self, trial: optuna.Trial, **kwargs: Any) -> BaseAlgorithm:
         model = ALGOS[self.algo](**kwargs)
+        self.add_data(model)
         try:
-            self.start_from_data(model)
+            self.learn_offline(model)
         except ValueError as error:
             kwargs["env"].close()
             raise optuna.TrialPruned(f"Trial {trial.number} failed offline: {error}") from error

@@ -64,6 +64,10 @@ class ResumableManager(ExperimentManager):
     def _checkpoint(self) -> Path:
         return Path(self.save_path, CHECKPOINT_FOLDER)
 
+    @property
+    def _has_checkpoint(self) -> bool:
+        return Checkpoint(self._checkpoint, {}).exists
+
     def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
         if not self._is_resumed:  # The checkpoint has yet to accept the settings
             super()._save_config(saved_hyperparams)
@@ -75,18 +79,25 @@ class ResumableManager(ExperimentManager):
                     source = load_from_pkl(source)
             model.add_data(source)
 
-    def start_from_data(self, model: Any) -> None:
-        """Act on ``--data`` and ``--offline-updates``."""
-        self.add_data(model)
+    def learn_offline(self, model: Any) -> None:
         if self.flags.offline_updates is not None:
             model.learn_offline(self.flags.offline_updates, progress_bar=self.show_progress)
+
+    def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
+        result: Any = super().setup_experiment()
+        if result is not None and self._has_checkpoint:  # It holds the data, and what was learned from it
+            with result[0]._open_checkpoint(self._checkpoint) as checkpoint:
+                checkpoint.check()
+        elif result is not None:
+            self.add_data(result[0])
+        return result
 
     def learn(self, model: BaseAlgorithm) -> None:
         if not self._ours:
             return super().learn(model)
         self._checkpoint.mkdir(exist_ok=True)  # Marks the run as unfinished
-        if not Checkpoint(self._checkpoint, {}).exists:  # Or else it holds the data, and what was learned from it
-            self.start_from_data(model)
+        if not self._has_checkpoint:
+            self.learn_offline(model)
         # The zoo passes no further argument to `learn`, and hides whether Ctrl-C ended it
         learn, self._has_finished = functools.partial(model.learn, checkpoint=self._checkpoint), False  # type: ignore[call-arg]
 

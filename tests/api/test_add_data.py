@@ -41,6 +41,8 @@ def test_data_is_scaled_and_appended_and_outlasts_the_replay_buffer():
     model = small(env=PLANT, buffer_size=4).add_data(log()).add_data(log(3))
     buffer = model.logged_buffer
     assert buffer.actions.ravel() == pytest.approx([-1, -0.6, -0.2, 0.2, 0.6, 1, -1, 0, 1])
+    assert model.add_data(log(2)).logged_buffer.rewards.ravel().tolist() == [1, 2, 3, 4, 5, 6, 1, 2, 3, 1, 2]
+    assert np.shares_memory(model.logged_buffer.rewards, buffer.rewards)  # It was not copied again
     assert buffer.dones.ravel().nonzero()[0].tolist() == [2, 5, 8] and buffer.timeouts.ravel().nonzero()[0].tolist() == [5]
 
 

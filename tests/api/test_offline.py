@@ -5,6 +5,8 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.logger import configure
 
@@ -80,3 +82,12 @@ def test_two_poor_episodes_in_a_row_tighten_the_anchor(later_rewards, anchor):
     for env.rewards[0] in [1, 1, 1, *later_rewards]:
         model.learn(1)
     assert model.make_update().anchor == pytest.approx(anchor)
+
+
+def test_a_custom_buffers_discounts_survive_mixing():
+    class Discounting(ReplayBuffer):
+        def sample(self, batch_size, env=None):
+            return super().sample(batch_size, env)._replace(discounts=th.full((batch_size, 1), 0.25))
+
+    model = small(env=SpacesEnv(), gamma=0.5, replay_buffer_class=Discounting).add_demonstrations(lambda _: 0, 9)
+    assert sorted(model.learn_offline(0).learn(9)._sample(4).discounts.flatten()) == [0.25, 0.25, 0.5, 0.5]

@@ -28,7 +28,7 @@ class Interrupt(BaseCallback):
 def test_an_interrupted_run_goes_on_in_its_folder_to_its_total(tmp_path, capsys):
     in_process(f"{REACH} --resume")
     assert ActorExpert.load(f"{RUN}/Reach-v0.zip").num_timesteps == 50
-    with pytest.raises((SystemExit, ValueError), match=r"`gamma` is 0\.99"):
+    with pytest.raises(SystemExit, match=r"`gamma` is 0\.99"):
         in_process(f"{REACH} gamma:0.5 --resume")
 
     in_process(f"{REACH} --resume --save-replay-buffer")
@@ -79,6 +79,7 @@ def test_each_trial_gets_the_data(data, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
+        ("--data absent.npz", "absent.npz"),
         ("--offline-updates 5", "needs --data"),
         ("--algo naf --data log.npz", "need --algo actor_expert"),
         ("--algo sac --resume", "--resume needs one of"),

@@ -48,7 +48,6 @@ class Actions:
 
     def scale(self, actions: Any) -> Any:
         """From the environment's units. A dimension whose bounds are equal maps to 0."""
-        actions = as_array(actions, self.shape, "`actions`")
         library, low, high = self._bounds_like(actions)
         varies = high > low
         return (actions - low) / library.where(varies, high - low, 1) * 2 - varies * library.ones_like(low)

@@ -42,10 +42,10 @@ class Exploration(Execution):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._barren = BarrenEpisodes(self.n_envs)
+        self._barren: BarrenEpisodes = vars(self).get("_barren") or BarrenEpisodes()  # A loaded model has one
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_queued_actions", "_draws", "_barren"]
+        return [*super()._excluded_save_params(), "_queued_actions", "_draws"]
 
     def _setup_learn(
         self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
@@ -53,6 +53,7 @@ class Exploration(Execution):
         self._queued_actions = None
         if reset_num_timesteps or self._last_obs is None:  # The environments are about to be reset
             self._draws = None
+            self._barren.restart_episodes()
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
         if self.policy.n_transitions == 0 and not self._n_logged:
             run_length = self._n_transitions + self._total_timesteps - self.num_timesteps
@@ -88,8 +89,8 @@ class Exploration(Execution):
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
     ) -> None:
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        self._advance_draws(dones)
         self._barren.add(reward if self._vec_normalize_env is None else self._vec_normalize_env.old_reward, dones)
+        self._advance_draws(dones)
 
     def _uniform_chance(self) -> float:
         uniform_steps = self._default_uniform_steps if self.uniform_steps is None else self.uniform_steps

@@ -1,5 +1,6 @@
 import math
 import time
+from collections import deque
 from typing import Any, TypeVar
 
 import numpy as np
@@ -89,6 +90,8 @@ class OfflineLearning(ContinuousQLearning):
             raise ValueError("`learn_offline` has nothing to learn from: call `add_data` or `add_demonstrations` first")
         self._count_experience()
         self._is_pretrained = True
+        if self.policy.n_transitions == 0:  # To an untrained model, a loaded replay buffer is a log too
+            self._n_logged = self._n_transitions
         self._note_normalization()
         tb_log_name = tb_log_name or f"{self.name}_offline"
         if not self._custom_logger:
@@ -100,7 +103,9 @@ class OfflineLearning(ContinuousQLearning):
         )  # Callbacks ask for one
         self.num_timesteps = self._first_step = start = self._n_offline_updates
         self._total_timesteps = total_timesteps = start + n_updates
-        self._is_offline, start_time = True, time.perf_counter()
+        self._is_offline, self.start_time, self._num_timesteps_at_start = True, time.time_ns(), start
+        if self.ep_info_buffer is None:  # SB3's logging reads them
+            self.ep_info_buffer, self.ep_success_buffer = (deque(maxlen=self._stats_window_size) for _ in range(2))
         try:
             callback = self._init_callback(callback)
             if progress_bar:
@@ -113,8 +118,7 @@ class OfflineLearning(ContinuousQLearning):
                 self.num_timesteps = self._n_offline_updates = self._n_offline_updates + 1
                 self._on_step()
                 if log_interval and self.num_timesteps % log_interval == 0:
-                    self.logger.record("time/fps", int((self.num_timesteps - start) / (time.perf_counter() - start_time)))
-                    self.logger.dump(self.num_timesteps)
+                    self.dump_logs()
                 if not callback.on_step():
                     break
             callback.on_training_end()

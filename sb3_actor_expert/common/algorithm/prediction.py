@@ -7,6 +7,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_actor_expert.common import structure
+from sb3_actor_expert.common.actions.space import as_array
 from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
 from sb3_actor_expert.common.data.vec_normalize import ObservationScaling
 from sb3_actor_expert.common.types import Observation
@@ -89,6 +90,8 @@ class Prediction(CheckedOffPolicyAlgorithm):
         :return: The values, shaped like the broadcast leading axes
         """
         obs, batched = self.policy.obs_to_tensor(observation)
+        if isinstance(self.action_space, spaces.Box):
+            actions = as_array(np.asarray(actions), self.action_space.shape, "`actions`")
         scaled, action_shape = self.policy.scale_action(actions), self.policy.actions.shape
         self.policy.set_training_mode(False)
         with th.no_grad():

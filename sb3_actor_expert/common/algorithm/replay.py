@@ -93,7 +93,7 @@ class Replay(CheckedOffPolicyAlgorithm):
         n_own = batch_size if self.logged_buffer is None else self._count_own_rows(batch_size)
         sources = zip(self._buffers(), (n_own, batch_size - n_own), self._shock_limiters, strict=False)
         first, *others = (self._sample_from(*source) for source in sources if source[1] > 0)
-        return mix_batches(first, *others) if others else first
+        return mix_batches(first, others[0], self.gamma) if others else first
 
     def _count_own_rows(self, batch_size: int) -> int:
         """Square roots give a few demonstrations, or a few new steps, more than their share, but not half of each batch."""

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 
 
@@ -7,14 +9,18 @@ class BarrenEpisodes:
     #: About how many episodes count as recent
     SPAN = 10
 
-    def __init__(self, n_envs: int):
+    def __init__(self) -> None:
         self.share = 0.0
-        self._lowest = np.inf
-        self._highest_in_episode = np.full(n_envs, -np.inf)
+        self._lowest = math.inf
+        #: The highest reward so far of each environment's episode
+        self._highest: dict[int, float] = {}
+
+    def restart_episodes(self) -> None:
+        self._highest.clear()
 
     def add(self, rewards: np.ndarray, dones: np.ndarray) -> None:
         self._lowest = min(self._lowest, *rewards.tolist())
-        np.maximum(self._highest_in_episode, rewards, out=self._highest_in_episode)
-        for index in dones.nonzero()[0]:
-            self.share += (float(self._highest_in_episode[index] == self._lowest) - self.share) / self.SPAN
-            self._highest_in_episode[index] = -np.inf
+        for index, (reward, done) in enumerate(zip(rewards.tolist(), dones, strict=True)):
+            self._highest[index] = max(self._highest.get(index, reward), reward)
+            if done:
+                self.share += ((self._highest.pop(index) == self._lowest) - self.share) / self.SPAN

@@ -1,4 +1,4 @@
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -60,8 +60,12 @@ def normalize_keeping_raw(batch: Batch, env: VecNormalize) -> Batch:
     return batch._replace(observations=obs, rewards=rewards, next_observations=next_obs, raw=raw)
 
 
-def mix_batches(first: Batch, second: Batch) -> Batch:
+def mix_batches(first: Batch, second: Batch, gamma: float) -> Batch:
     """The rows of both in a random order, since parts of an update use only the first rows."""
+    for name, default in {"discounts": gamma, "weights": 1.0}.items():  # A custom buffer may give what a plain one does not
+        if getattr(first, name) is not None and getattr(second, name) is None:
+            column: Any = {name: th.full((len(second.rewards), *getattr(first, name).shape[1:]), default)}
+            second = second._replace(**column)
     order = np.random.permutation(len(first.rewards) + len(second.rewards))
 
     def mix(one: th.Tensor | None, other: th.Tensor | None) -> th.Tensor | None:

@@ -45,4 +45,10 @@ def make_logged_buffer(like: ReplayBuffer) -> ReplayBuffer:
 
 
 def _append(stored: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return np.concatenate([stored, rows.reshape(len(rows), *stored.shape[1:])], dtype=stored.dtype, casting="unsafe")
+    """The result is a view of a longer array, so that many small additions do not each copy all the rest."""
+    whole, length = stored.base, len(stored) + len(rows)
+    if not (isinstance(whole, np.ndarray) and whole.shape[1:] == stored.shape[1:] and len(whole) >= length and len(stored)):
+        whole = np.zeros((length + len(stored), *stored.shape[1:]), stored.dtype)  # Unused rows take no memory
+        whole[: len(stored)] = stored
+    whole[len(stored) : length] = rows.reshape(len(rows), *stored.shape[1:])
+    return whole[:length]

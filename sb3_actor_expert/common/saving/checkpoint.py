@@ -1,11 +1,13 @@
 """A folder that holds the latest state of one run."""
 
+import contextlib
 import os
 import pickle
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import Any, BinaryIO
 
 import cloudpickle
 import filelock
@@ -57,10 +59,20 @@ class Checkpoint:
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
+    def check(self) -> None:
+        """Refuse the file if it is of a newer format, or of a run with other settings."""
+        with self._reading():
+            pass
+
     def read(self) -> dict[str, Any] | None:
         """What was last written, if anything was."""
         if not self.exists:
             return None
+        with self._reading() as file:
+            return pickle.load(file)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[BinaryIO]:
         with self._path.open("rb") as file, refusing_damage(self._path, "checkpoint"):
             header = pickle.load(file)
             check_format(self._path, header["format_version"])
@@ -71,7 +83,7 @@ class Checkpoint:
                         "Restore the setting, or use another folder."
                     )
             self.settings = header["settings"] | self.settings
-            return pickle.load(file)
+            yield file
 
     def write(self, state: dict[str, Any]) -> None:
         start = time.monotonic()

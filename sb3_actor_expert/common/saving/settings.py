@@ -25,8 +25,9 @@ def describe_settings(model: BaseAlgorithm) -> dict[str, Any]:
     wrapper = env and {name: getattr(env, name) for name in ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma")}
     # The first that differs is the one that an error names, so causes come before their effects
     settings = {"algorithm": type(model), "n_envs": model.n_envs} | arguments | {"policy": model.policy_class}
-    settings |= model.policy._get_constructor_parameters() | {"VecNormalize": wrapper}
-    return {name: _describe(value) for name, value in settings.items() if name not in ("lr_schedule", "policy_kwargs")}
+    settings |= {"observation_space": model.observation_space, "action_space": model.action_space}
+    settings |= getattr(model.policy, "resolved_defaults", {}) | model.policy_kwargs | {"VecNormalize": wrapper}
+    return {name: _describe(value) for name, value in settings.items() if name != "policy_kwargs"}
 
 
 def _describe(value: Any) -> Any:
