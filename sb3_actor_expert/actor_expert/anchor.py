@@ -5,6 +5,8 @@ Where the data has not tried an action, the Expert's value of it is a guess, and
 So here the only candidate is the logged action. It counts for more the higher it ranks beside the Actor's own.
 """
 
+import math
+
 import torch as th
 
 from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy
@@ -35,7 +37,8 @@ def anchor_loss(policy: ActorExpertPolicy, batch: Batch, pessimism: Scalar) -> t
         advantages = (q(logged) - q(project(row_of_largest(mixture.log_weights, mixture.modes)[None])))[0]
         spread = advantages.std(correction=0)
         advantages, confidence = (advantages - advantages.mean()) / (spread + 1e-20), (spread / CLEAR_ADVANTAGE).clamp(max=1)
-        weights = (confidence * SHARPNESS * advantages.clamp(max=MAX_ADVANTAGE)).softmax(dim=0)
+        scores = confidence * SHARPNESS * advantages.clamp(max=MAX_ADVANTAGE)
+        weights = (scores if batch.is_anchor is None else scores.where(batch.is_anchor[:, 0], -math.inf)).softmax(dim=0)
 
         n_continuous = mixture.means.shape[2]
         distances = root_mean_square(logged[0, :, None, :n_continuous] - mixture.means, n_continuous).amin(dim=1)

@@ -68,20 +68,10 @@ def test_batches_keep_using_the_data_and_the_anchor_lets_go():
     assert model._sample(100).rewards.mean() == model.make_update().anchor == 1
     batch = model.learn(100)._sample(100)
     assert batch.rewards.mean() == 0.75 and 0 < batch.rewards[:24].mean() < 1 and 0.9 < model.make_update().anchor < 1
+    assert (batch.is_anchor == batch.rewards).all()
     model._n_transitions += 10**5
     assert model._sample(100).rewards.mean() == 0.5 and model.make_update().anchor is None
     assert np.isfinite(model.train(1) or model.policy.parameters_to_vector()).all()
-
-
-@pytest.mark.parametrize(
-    ("later_rewards", "anchor"), [([1] * 4, 0.9993), ([0.95] * 4, 0.9993), ([0, 1, 0, 1], 0.9993), ([1, 0, 0, 1], 0.9999)]
-)
-def test_two_poor_episodes_in_a_row_tighten_the_anchor(later_rewards, anchor):
-    env = Chain([1], terminates=True)
-    model = small(env=env).add_demonstrations(lambda _: 0, 5).learn_offline(0)
-    for env.rewards[0] in [1, 1, 1, *later_rewards]:
-        model.learn(1)
-    assert model.make_update().anchor == pytest.approx(anchor)
 
 
 def test_a_custom_buffers_discounts_survive_mixing():

@@ -34,8 +34,6 @@ class Recording(Replay):
     ) -> tuple[int, BaseCallback]:
         if reset_num_timesteps or self._last_obs is None:  # The environments are about to be reset
             self._continued_buffer = None
-            if self._setbacks:
-                self._setbacks.restart_episodes()
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
         check_finite("observation", self._last_obs, self.num_timesteps)
         self._last_obs = copy.deepcopy(self._last_obs)
@@ -82,4 +80,3 @@ class Recording(Replay):
         # SB3 keeps `new_obs` until the next step, by when a VecEnv that reuses its array has overwritten it
         super()._store_transition(replay_buffer, buffer_action, copy.deepcopy(new_obs), reward, dones, infos)
         self._n_transitions += self.n_envs
-        self._watch_for_setbacks(normalized.old_reward if normalized else reward, dones)

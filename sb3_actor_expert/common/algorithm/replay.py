@@ -1,7 +1,7 @@
 import math
 from typing import Any
 
-import numpy as np
+import torch as th
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
 from sb3_actor_expert.common.arguments import check_int
@@ -9,10 +9,9 @@ from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
 from sb3_actor_expert.common.data.batch import Batch, mix_batches, normalize_keeping_raw, sample_batch
 from sb3_actor_expert.common.data.buffers import can_sample, count_terminations, count_transitions, set_n_steps
 from sb3_actor_expert.common.data.logged import sample_like
-from sb3_actor_expert.common.data.setbacks import Setbacks
 from sb3_actor_expert.common.data.shocks import ShockLimiter
 
-#: After logged data, the policy is let go of it over this many steps of its own, not counting those that setbacks take back
+#: After logged data, the policy is let go of it over this many steps of its own
 ANCHOR_STEPS = 10_000
 
 
@@ -28,7 +27,6 @@ class Replay(CheckedOffPolicyAlgorithm):
     #: Whether ``learn_offline`` is running, and how many updates it has made
     _is_offline = False
     _n_offline_updates = 0
-    _setbacks: Setbacks | None = None
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -65,13 +63,7 @@ class Replay(CheckedOffPolicyAlgorithm):
             return 1.0
         if not self._n_logged:
             return 0.0
-        n_taken_back = self._setbacks.n_steps if self._setbacks else 0
-        return max(1 - (self._n_transitions - self._n_logged - n_taken_back) / ANCHOR_STEPS, 0.0)
-
-    def _watch_for_setbacks(self, rewards: np.ndarray, dones: np.ndarray) -> None:
-        if self._anchor():
-            self._setbacks = self._setbacks or Setbacks()
-            self._setbacks.add(rewards, dones, most=self._n_transitions - self._n_logged)
+        return max(1 - (self._n_transitions - self._n_logged) / ANCHOR_STEPS, 0.0)
 
     def _can_sample(self) -> bool:
         return any(map(can_sample, self._buffers()))
@@ -93,7 +85,14 @@ class Replay(CheckedOffPolicyAlgorithm):
         n_own = batch_size if self.logged_buffer is None else self._count_own_rows(batch_size)
         sources = zip(self._buffers(), (n_own, batch_size - n_own), self._shock_limiters, strict=False)
         first, *others = (self._sample_from(*source) for source in sources if source[1] > 0)
-        return mix_batches(first, others[0], self.gamma) if others else first
+        if self.logged_buffer is None:
+            return first
+        # A policy that was held to its own recent actions would be held to its failures
+        is_anchor = th.full_like(first.rewards, self._is_offline or not others, dtype=th.bool)
+        first = first._replace(is_anchor=is_anchor)
+        for logged in others:
+            first = mix_batches(first, logged._replace(is_anchor=th.ones_like(logged.rewards, dtype=th.bool)), self.gamma)
+        return first
 
     def _count_own_rows(self, batch_size: int) -> int:
         """Square roots give a few demonstrations, or a few new steps, more than their share, but not half of each batch."""

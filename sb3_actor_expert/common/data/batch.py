@@ -25,6 +25,8 @@ class Batch(NamedTuple):
     discounts: th.Tensor | None = None
     #: Factors on each transition's loss, if the buffer's samples have them
     weights: th.Tensor | None = None
+    #: Where the rows are a mix, whether each may hold the policy to its action. None stands for all.
+    is_anchor: th.Tensor | None = None
     #: The observations and the next ones in the environment's own units, if a constraint needs them
     raw: tuple[PyTorchObs, PyTorchObs] | None = None
 
