@@ -94,5 +94,6 @@ def draw_runs(agents: dict[str, pd.DataFrame]) -> None:
 def report(ours: pd.DataFrame, sac: pd.DataFrame) -> None:
     agents = {name: results for name, results in {"Actor-Expert": ours, "SB3 SAC": sac}.items() if len(results)}
     report_scores(agents)
-    report_times(ours)
+    if store.read("speed_locomotion"):
+        report_times(ours)
     draw_runs(agents)

@@ -63,6 +63,7 @@ def test_every_packaged_entry_trains(path):
         # The entry's own environment may need a simulator that is not installed
         Path("entry.yml").write_text(yaml.dump({"default": entry}))
         stand_in = "Reach-v0" if entry["policy"] == "MultiInputPolicy" else "Pendulum-v1"
+        stand_in = env if "constraint" in entry else stand_in
         in_process(f"train {TINY} --algo {algo} --env {stand_in} -conf entry.yml -n 22 -params {QUICK}")
         assert env in ("default", "parking-v0") or gym.spec(env)
 

@@ -98,9 +98,8 @@ class OfflineLearning(ContinuousQLearning):
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, self._n_offline_updates == 0)
 
         online = {name: getattr(self, name) for name in ("env", *_BORROWED)}
-        self.env = self.env or DummyVecEnv(
-            [lambda: SpacesOnly(self.observation_space, self.action_space)]
-        )  # Callbacks ask for one
+        if self.env is None:  # Callbacks ask for one
+            self.env = DummyVecEnv([lambda: SpacesOnly(self.observation_space, self.action_space)])
         self.num_timesteps = self._first_step = start = self._n_offline_updates
         self._total_timesteps = total_timesteps = start + n_updates
         self._is_offline, self.start_time, self._num_timesteps_at_start = True, time.time_ns(), start

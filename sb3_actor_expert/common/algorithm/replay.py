@@ -11,7 +11,7 @@ from sb3_actor_expert.common.data.buffers import can_sample, count_terminations,
 from sb3_actor_expert.common.data.logged import sample_like
 from sb3_actor_expert.common.data.shocks import ShockLimiter
 
-#: After logged data, the policy is let go of it over this many steps of its own
+#: A policy that started from logs lets go of their actions over this many steps of its own
 ANCHOR_STEPS = 10_000
 
 
@@ -82,17 +82,16 @@ class Replay(CheckedOffPolicyAlgorithm):
 
     def _sample(self, batch_size: int) -> Batch:
         assert self.replay_buffer is not None
-        n_own = batch_size if self.logged_buffer is None else self._count_own_rows(batch_size)
-        sources = zip(self._buffers(), (n_own, batch_size - n_own), self._shock_limiters, strict=False)
-        first, *others = (self._sample_from(*source) for source in sources if source[1] > 0)
+        own_limiter, logged_limiter = self._shock_limiters
         if self.logged_buffer is None:
-            return first
-        # A policy that was held to its own recent actions would be held to its failures
-        is_anchor = th.full_like(first.rewards, self._is_offline or not others, dtype=th.bool)
-        first = first._replace(is_anchor=is_anchor)
-        for logged in others:
-            first = mix_batches(first, logged._replace(is_anchor=th.ones_like(logged.rewards, dtype=th.bool)), self.gamma)
-        return first
+            return self._sample_from(self.replay_buffer, batch_size, own_limiter)
+        n_own = self._count_own_rows(batch_size)
+        logged = _anchoring(self._sample_from(self.logged_buffer, batch_size - n_own, logged_limiter), True)
+        if n_own == 0:
+            return logged
+        # Online, a policy that was held to its own recent actions would be held to its failures
+        own = _anchoring(self._sample_from(self.replay_buffer, n_own, own_limiter), self._is_offline)
+        return mix_batches(own, logged, self.gamma)
 
     def _count_own_rows(self, batch_size: int) -> int:
         """Square roots give a few demonstrations, or a few new steps, more than their share, but not half of each batch."""
@@ -108,3 +107,7 @@ class Replay(CheckedOffPolicyAlgorithm):
         else:
             batch = normalize_keeping_raw(sample_batch(buffer, n_rows, None, recency), env)
         return limit_shocks(batch, buffer, env) if self.policy.normalize_values else batch
+
+
+def _anchoring(batch: Batch, is_anchor: bool) -> Batch:
+    return batch._replace(is_anchor=th.full_like(batch.rewards, is_anchor, dtype=th.bool))
