@@ -2,11 +2,13 @@
 
 import io
 
+import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
@@ -17,7 +19,7 @@ from sb3_actor_expert.common import structure
 from sb3_actor_expert.common.actions.hybrid import make_actions
 from sb3_actor_expert.common.actions.search import gradient
 from sb3_actor_expert.export import export_onnx
-from tests.helpers import SpacesEnv, small
+from tests.helpers import Reach, SpacesEnv, small
 
 KNOBS = spaces.Box(np.float32([[0, -5]]), np.float32([[2, 5]]))
 MIXED = spaces.Dict(gear=spaces.Discrete(4, start=-1), knobs=KNOBS, valves=spaces.MultiBinary(3))
@@ -64,6 +66,13 @@ def test_subprocesses_take_the_actions():
     env.close()
     moved = (stored.next_observations != stored.observations)[:18]
     assert (moved.argmax(axis=2) == stored.actions[:18, :, 1])[moved.any(axis=2)].all() and moved.any()
+
+
+def test_her_takes_them():
+    space = spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (1,))])
+    env = gym.wrappers.TransformAction(Reach(), lambda action: np.float32(np.eye(2)[action[0]] * action[1]), space)
+    model = small(env=env, policy="MultiInputPolicy", replay_buffer_class=HerReplayBuffer).learn(25)
+    assert model._n_updates == 6 and set(model._sample(64).actions[:, 1].tolist()) == {0, 1}
 
 
 def test_uniform_actions_take_every_choice_alike():
