@@ -22,6 +22,7 @@ SAC_ONLY = {
     r"test_sde\.py|test_sde_multi_dim|test_save_load_policy\[True": "gSDE",
     r"test_her\.py::test_save_load\[True": "gSDE",
     r"test_run\.py::test_sac\[|test_save_load_pytorch_var": "the entropy coefficient",
+    r"test_action_spaces\[CartPole": "refusing discrete actions",
 }
 
 

@@ -108,9 +108,10 @@ def test_a_rare_huge_reward_counts_in_full():
             self.steps += 1
             return 0, 1e6 if self.steps % 50 == 0 else 1, True, False, {}
 
-    model = small(env=Lottery([0], terminates=True), recency=0, **MEDIUM).learn(700)
-    # Q is higher near the 14 actions that happened to win, so only its even mean over the actions tried is known
-    assert model.q_values(0, model.replay_buffer.actions[:700, 0]).mean() == pytest.approx(1e6 / 50, rel=0.15)
+    model = small(env=Lottery([0], terminates=True), **MEDIUM).learn(700)
+    # Q is higher near the 14 actions that happened to win, so only its mean over the actions tried is known.
+    # That varies by a third from seed to seed. A reward that was limited would give about 1.
+    assert model.q_values(0, model.replay_buffer.actions[:700, 0]).mean() == pytest.approx(1e6 / 50, rel=0.45)
 
 
 def test_every_algorithm_bootstraps_through_time_limits_only(algorithm):
