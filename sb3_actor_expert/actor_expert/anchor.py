@@ -28,10 +28,8 @@ CLEAR_ADVANTAGE = 0.015
 def anchor_loss(policy: ActorExpertPolicy, batch: Batch, pessimism: Scalar) -> th.Tensor:
     """With one candidate a state, the whole batch can train the Actor."""
     actor, expert, logged = policy.actor, policy.critic, batch.actions.float()[None]
-    mixture, project = (
-        actor.mixture(actor.features_extractor(batch.observations)),
-        policy.projection(batch.raw_observations[0]),
-    )
+    mixture = actor.mixture(actor.features_extractor(batch.observations))
+    project = policy.projection(batch.raw_observations[0])
     with th.no_grad():
         q = expert.q_function(expert.features_extractor(batch.observations), pessimism)
         advantages = (q(logged) - q(project(row_of_largest(mixture.log_weights, mixture.modes)[None])))[0]

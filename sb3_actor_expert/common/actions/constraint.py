@@ -1,14 +1,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_actor_expert.common import structure
-from sb3_actor_expert.common.actions.space import Actions, constant_like
+from sb3_actor_expert.common.actions.space import Actions, constant_like, torch_dtype
 from sb3_actor_expert.common.types import ConstraintFunction, Projection
 
 _FAULTS = ("holds NaN", "is outside the action space")
@@ -95,7 +94,7 @@ def _within_space(result: Any, n_states: int, name: str, space: Any) -> tuple[th
         raise ValueError(f"{name} must be a tensor, not a {type(result).__name__}")
     if result.shape != (n_states, *space.shape):
         raise ValueError(f"{name} has the shape {tuple(result.shape)}, but must have {(n_states, *space.shape)}")
-    dtype = th.as_tensor(np.zeros((), space.dtype)).dtype
+    dtype = torch_dtype(space.dtype)
     low, high = (constant_like(result, bound) for bound in structure.bounds(space))
     numbers = result.detach().to(th.promote_types(th.promote_types(result.dtype, dtype), th.float32))
     valid = numbers.nan_to_num(0).maximum(low).minimum(high).to(dtype)

@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_actor_expert.common import structure
-from sb3_actor_expert.common.actions.space import Actions, Array, as_array, constant_like
+from sb3_actor_expert.common.actions.space import Actions, Array, as_array, constant_like, torch_dtype
 
 _DISCRETE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -40,7 +40,7 @@ class _Choices:
         self.name = name
         self.start, self.last = structure.bounds(space)
         self.n_choices = (self.last - self.start + 1).ravel().tolist()
-        self.dtype = np.zeros((), space.dtype)
+        self.dtype = space.dtype
 
     def scale(self, actions: Any) -> Any:
         if not isinstance(actions, th.Tensor) and (actions != np.round(actions).clip(self.start, self.last)).any():
@@ -49,8 +49,8 @@ class _Choices:
 
     def unscale(self, scaled: Any) -> Any:
         if isinstance(scaled, th.Tensor):
-            return (scaled.long() + constant_like(scaled, self.start)).to(th.as_tensor(self.dtype).dtype)
-        return (scaled.astype(np.int64) + self.start).astype(self.dtype.dtype)
+            return (scaled.long() + constant_like(scaled, self.start)).to(torch_dtype(self.dtype))
+        return (scaled.astype(np.int64) + self.start).astype(self.dtype)
 
 
 class HybridActions(Actions):

@@ -8,12 +8,16 @@ from stable_baselines3.common.preprocessing import get_action_dim
 Array = TypeVar("Array", np.ndarray, th.Tensor)
 
 
+def torch_dtype(dtype: np.dtype) -> th.dtype:
+    return getattr(th, dtype.name)
+
+
 def constant_like(array: Any, constant: np.ndarray) -> Any:
     """``constant``, as a tensor on the device of ``array`` if that is a tensor."""
     if not isinstance(array, th.Tensor):
         return constant
     # From a list it is made on the device. From an array, a compiled graph would copy it there at each call.
-    return th.tensor(constant.tolist(), dtype=getattr(th, constant.dtype.name), device=array.device)
+    return th.tensor(constant.tolist(), dtype=torch_dtype(constant.dtype), device=array.device)
 
 
 def as_array(value: Any, shape: tuple[int, ...], name: str) -> Any:
