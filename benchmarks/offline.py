@@ -13,9 +13,9 @@ import torch as th
 
 from benchmarks import store
 from benchmarks.arguments import resolved_arguments
+from benchmarks.clock import cpu_seconds
 from benchmarks.datasets import N_EPISODES, acting, dataset
 from benchmarks.report import summarize, write_table
-from benchmarks.runner import cpu_seconds
 from benchmarks.tasks import mean_return
 from sb3_actor_expert import ActorExpert
 

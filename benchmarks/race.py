@@ -2,12 +2,13 @@
 
 import argparse
 import itertools
+import json
 import math
-from collections.abc import Callable
+import subprocess
+import sys
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 import pandas as pd
 import torch as th
 from matplotlib.figure import Figure
@@ -15,33 +16,15 @@ from scipy import stats
 
 from benchmarks import store
 from benchmarks.arguments import resolved_arguments
+from benchmarks.clock import N_EPISODES, Clock
 from benchmarks.isolation import empty_compile_cache, in_new_process
 from benchmarks.report import summarize, write_figure, write_table
-from benchmarks.runner import cpu_seconds
 from benchmarks.suites import LOCOMOTION
 from benchmarks.tasks import mean_return
 from sb3_actor_expert import ActorExpert
 
 OURS, PEER = 'Actor-Expert, effort="low"', "RLtools SAC"
 SECONDS = {OURS: 100, PEER: 200}
-EVALUATION_INTERVAL, N_EPISODES = 25, 5
-
-
-class Clock:
-    """Evaluates at fixed times, and leaves out the time that takes."""
-
-    def __init__(self, seconds: float, evaluate: Callable[[], float]):
-        self.budget, self.evaluate, self.start = seconds, evaluate, cpu_seconds()
-        self.curve: dict[str, list[float]] = {"seconds": [], "steps": [], "returns": []}
-
-    def goes_on(self, step: int) -> bool:
-        if step % 100 or (now := cpu_seconds()) - self.start < EVALUATION_INTERVAL * (len(self.curve["steps"]) + 1):
-            return True
-        elapsed = now - self.start
-        for name, value in zip(self.curve, (elapsed, step, self.evaluate()), strict=True):
-            self.curve[name].append(round(value, 1))
-        self.start += cpu_seconds() - now
-        return elapsed < self.budget
 
 
 def run_ours(env: str, seed: int) -> dict[str, Any]:
@@ -55,22 +38,8 @@ def run_ours(env: str, seed: int) -> dict[str, Any]:
 
 
 def run_peer(env: str, seed: int) -> dict[str, Any]:
-    import rltools
-
-    def make_env() -> gym.Env:
-        scaled = gym.wrappers.RescaleAction(gym.make(env), np.float32(-1), np.float32(1))
-        scaled.reset(seed=seed)
-        return scaled
-
-    # Its compiling is not counted
-    limits = {"STEP_LIMIT": 10**7, "REPLAY_BUFFER_CAP": 10**6, "EPISODE_STEP_LIMIT": 1000}
-    state = rltools.SAC(make_env, enable_evaluation=False, interface_name=env.split("-")[0], **limits).State(seed)
-    clock = Clock(SECONDS[PEER], lambda: mean_return(state.action, make_env(), N_EPISODES))
-    for step in itertools.count(1):
-        state.step()
-        if not clock.goes_on(step):
-            break
-    return clock.curve
+    command = [sys.executable, "-m", "benchmarks.rltools_sac", env, str(seed), str(SECONDS[PEER])]
+    return json.loads(subprocess.check_output(command, cwd=store.ROOT).splitlines()[-1])
 
 
 def report() -> None:

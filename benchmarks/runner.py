@@ -11,7 +11,6 @@ import copy
 import functools
 import io
 import json
-import os
 import resource
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -27,6 +26,7 @@ from stable_baselines3.common.callbacks import EvalCallback
 
 from benchmarks import store
 from benchmarks.arguments import as_json, resolved_arguments
+from benchmarks.clock import cpu_seconds
 from benchmarks.isolation import empty_compile_cache, in_new_process
 from benchmarks.tasks import EVALUATION_SEED
 from sb3_actor_expert.zoo import register
@@ -55,11 +55,6 @@ class Run:
     @property
     def identity(self) -> tuple[Any, ...]:
         return tuple(getattr(self, key) for key in IDENTITY)
-
-
-def cpu_seconds() -> float:
-    """The time of this process and of the compiler. It is the wall-clock time on a free core, however busy the machine is."""
-    return sum(os.times()[:4])
 
 
 class Curve(EvalCallback):
