@@ -19,6 +19,8 @@ def resolved_arguments(model: BaseAlgorithm) -> dict[str, Any]:
     arguments["learning_rate"] = [model.lr_schedule(remaining) for remaining in (1, 0)]
     if hasattr(model.policy, "_get_constructor_parameters"):
         arguments |= model.policy._get_constructor_parameters()
+    if not getattr(model.policy, "encodes_images", False):
+        arguments.pop("random_shift", None)
     return as_json({name: value for name, value in arguments.items() if name not in _IGNORED})
 
 

@@ -6,10 +6,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from PIL import Image
 
 #: The defaults were chosen on the first list. The second is only for reporting.
 DM_CONTROL_TUNING = ["cheetah-run", "quadruped-walk", "finger-turn_hard", "hopper-hop", "cartpole-swingup_sparse", "dog-stand"]
 DM_CONTROL_REPORT = ["finger-spin", "acrobot-swingup", "humanoid-stand", "dog-trot"]
+PIXEL_TASKS = ["cartpole-swingup", "finger-spin", "ball_in_cup-catch"]
 #: Evaluation episodes have the seeds from this one up
 EVALUATION_SEED = 10_000
 
@@ -39,6 +41,26 @@ class DeepMindControl(gym.Env[np.ndarray, np.ndarray]):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         steps = [self.task.step(action) for _ in range(self.ACTION_REPEAT)]
         return self._flatten(steps[-1]), sum(step.reward for step in steps), False, steps[-1].last(), {}
+
+
+class FromPixels(gym.ObservationWrapper):
+    """
+    What the first camera sees of a :class:`DeepMindControl` task, rendered at 84 x 84 and averaged down by ``shrink``.
+
+    Shadows, reflections and multisampling are off, since in software they take eight times as long as the rest.
+    """
+
+    SIDE = 84
+
+    def __init__(self, name: str, shrink: int = 1):
+        super().__init__(task := DeepMindControl(name))
+        self.physics, self.shrink = task.task.physics, shrink
+        self.physics.model.vis.quality.offsamples = 0
+        self.observation_space = spaces.Box(0, 255, (self.SIDE // shrink, self.SIDE // shrink, 3), np.uint8)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        image = self.physics.render(self.SIDE, self.SIDE, 0, render_flag_overrides={"shadow": False, "reflection": False})
+        return np.array(Image.fromarray(image).reduce(self.shrink))
 
 
 class Reactor(gym.Env[np.ndarray, np.ndarray]):
@@ -96,3 +118,5 @@ def mean_return(controller: Callable[[np.ndarray], Any], env: gym.Env, n_episode
 gym.register("Reactor-v0", Reactor)
 for _name in DM_CONTROL_TUNING + DM_CONTROL_REPORT:
     gym.register(f"{_name}-v0", DeepMindControl, kwargs={"name": _name})
+for _name in PIXEL_TASKS:
+    gym.register(f"{_name}-pixels-v0", FromPixels, kwargs={"name": _name})

@@ -65,7 +65,7 @@ class ActorExpert(OfflineLearning):
         policy: str | type[ActorExpertPolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule | None = None,
-        buffer_size: int = 1_000_000,
+        buffer_size: int | None = None,
         learning_starts: int = 100,
         batch_size: int | None = None,
         tau: float = 0.02,

@@ -10,7 +10,7 @@ import math
 import torch as th
 
 from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy
-from sb3_actor_expert.common.actions.search import gradient, root_mean_square
+from sb3_actor_expert.common.actions.search import direction, gradient, root_mean_square
 from sb3_actor_expert.common.data.batch import Batch
 from sb3_actor_expert.common.networks import row_of_largest
 from sb3_actor_expert.common.types import Scalar
@@ -25,13 +25,14 @@ REACH = 0.5
 CLEAR_ADVANTAGE = 0.015
 
 
-def anchor_loss(policy: ActorExpertPolicy, batch: Batch, pessimism: Scalar) -> th.Tensor:
+def anchor_loss(policy: ActorExpertPolicy, batch: Batch, features: th.Tensor, pessimism: Scalar) -> th.Tensor:
     """With one candidate a state, the whole batch can train the Actor."""
     actor, expert, logged = policy.actor, policy.critic, batch.actions.float()[None]
-    mixture = actor.mixture(actor.features_extractor(batch.observations))
+    actor_features, features = policy.actor_step_features(batch.observations, features)
+    mixture = actor.mixture(actor_features)
     project = policy.projection(batch.raw_observations[0])
     with th.no_grad():
-        q = expert.q_function(expert.features_extractor(batch.observations), pessimism)
+        q = expert.q_function(features, pessimism)
         advantages = (q(logged) - q(project(row_of_largest(mixture.log_weights, mixture.modes)[None])))[0]
         spread = advantages.std(correction=0)
         advantages, confidence = (advantages - advantages.mean()) / (spread + 1e-20), (spread / CLEAR_ADVANTAGE).clamp(max=1)
@@ -40,6 +41,5 @@ def anchor_loss(policy: ActorExpertPolicy, batch: Batch, pessimism: Scalar) -> t
 
         n_continuous = mixture.means.shape[2]
         distances = root_mean_square(logged[0, :, None, :n_continuous] - mixture.means, n_continuous).amin(dim=1)
-        slopes = gradient(q, logged)
-        targets = project(logged + confidence * REACH * distances * slopes / (root_mean_square(slopes, n_continuous) + 1e-20))
+        targets = project(logged + confidence * REACH * distances * direction(gradient(q, logged), n_continuous))
     return -(weights * mixture.log_prob(targets)).sum()

@@ -1,13 +1,14 @@
-from typing import Any
+from typing import Any, Literal
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_actor_expert.actor_expert.actor import Actor
-from sb3_actor_expert.common.arguments import check_bool, check_widths
+from sb3_actor_expert.common.arguments import check_widths
+from sb3_actor_expert.common.encoders import DictEncoder, ImageEncoder
 from sb3_actor_expert.common.expert import Expert
 from sb3_actor_expert.common.networks import ObservationModel
 from sb3_actor_expert.common.policies import QPolicy
@@ -28,7 +29,8 @@ class ActorExpertPolicy(QPolicy):
     :param n_critics: Number of Expert networks. Their minimum is the value.
     :param n_bins: Number of bins of the Expert's categorical loss, or None for the squared loss
     :param batch_norm: Whether the Expert's hidden layers have batch norm and weight rows of unit length
-    :param share_features_extractor: Whether the Actor and the Expert share one features extractor, which both then train
+    :param share_features_extractor: With ``"expert"``, the default for images, there is one features extractor, which the
+        Expert alone trains. With True the Actor trains it too, and the target has a copy. With False each has its own.
     """
 
     ranks_samples = True
@@ -59,7 +61,8 @@ class ActorExpertPolicy(QPolicy):
         n_critics: int = 2,
         n_bins: int | None = 51,
         batch_norm: bool = True,
-        share_features_extractor: bool = False,
+        share_features_extractor: bool | Literal["expert"] | None = None,
+        random_shift: float | None = None,
     ):
         self.n_components = n_components
         self.min_std = min_std
@@ -68,7 +71,7 @@ class ActorExpertPolicy(QPolicy):
         self.n_critics = n_critics
         self.n_bins = n_bins
         self.batch_norm = batch_norm
-        self.share_features_extractor = check_bool("share_features_extractor", share_features_extractor)
+        self.share_features_extractor = share_features_extractor
         super().__init__(
             observation_space,
             action_space,
@@ -82,9 +85,20 @@ class ActorExpertPolicy(QPolicy):
             optimizer_kwargs,
             normalize_observations,
             normalize_values,
+            random_shift=random_shift,
         )
 
+    @property
+    def has_one_encoder(self) -> bool:
+        return self.share_features_extractor == "expert"
+
     def _build(self, learning_rate: float) -> None:
+        if self.share_features_extractor is None:
+            self.share_features_extractor = "expert" if self.encodes_images else False
+        if self.share_features_extractor not in ("expert", True, False):
+            raise ValueError(
+                f'`share_features_extractor` must be "expert", True or False, not {self.share_features_extractor!r}'
+            )
         super()._build(learning_rate)
         self.actor = Actor(
             self.observation_space,
@@ -99,7 +113,7 @@ class ActorExpertPolicy(QPolicy):
             self.max_std,
             self.layer_norm,
         )
-        self.actor.optimizer = self._make_optimizer(self.actor, learning_rate)
+        self.actor.optimizer = self._make_optimizer(self.actor.net if self.has_one_encoder else self.actor, learning_rate)
 
     def _widths(self, network: str) -> list[int]:
         if not isinstance(self.net_arch, dict):
@@ -115,7 +129,15 @@ class ActorExpertPolicy(QPolicy):
         return Expert(n_critics=self.n_critics, n_bins=self.n_bins, batch_norm=self.batch_norm, **kwargs)
 
     def bootstrap_actions(self, next_obs: PyTorchObs, target_features: th.Tensor, project: Projection) -> th.Tensor:
-        return self.actor.heaviest_mode(self.actor.features_extractor(next_obs))
+        return self.actor.heaviest_mode(target_features if self.has_one_encoder else self.actor.features_extractor(next_obs))
+
+    def actor_step_features(self, obs: PyTorchObs, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The Actor's features of encoded observations and the Expert's, given those that the Expert has just trained on."""
+        if self.has_one_encoder:
+            return features.detach(), features.detach()
+        for_actor = self.actor.features_extractor(obs)
+        with th.no_grad():  # Ranking must not see dropout, nor move batch norm statistics
+            return for_actor, self.critic.features_extractor.eval()(obs)
 
     def propose_with(self, obs: PyTorchObs, shares: th.Tensor, noise: th.Tensor, project: Projection) -> th.Tensor:
         if getattr(self._predict, "__func__", None) is not ActorExpertPolicy._predict:  # The user has their own way to act
@@ -132,10 +154,10 @@ MlpPolicy = ActorExpertPolicy
 class CnnPolicy(ActorExpertPolicy):
     """The policy for images."""
 
-    default_features_extractor = NatureCNN
+    default_features_extractor = ImageEncoder
 
 
 class MultiInputPolicy(ActorExpertPolicy):
     """The policy for Dict observations."""
 
-    default_features_extractor = CombinedExtractor
+    default_features_extractor = DictEncoder

@@ -47,10 +47,10 @@ class ActorExpertUpdate(QLearningUpdate):
     def actor_step(self, policy: ActorExpertPolicy, batch: Batch, transitions: Transitions) -> Metrics:
         actor, expert, n_states = policy.actor, policy.critic, self.actor_batch_size
         obs, raw_obs = first_rows(batch.observations, n_states), first_rows(batch.raw_observations[0], n_states)
-        mixture, project = actor.mixture(actor.features_extractor(obs)), policy.projection(raw_obs)
+        actor_features, features = policy.actor_step_features(obs, transitions.features[:n_states])
+        mixture, project = actor.mixture(actor_features), policy.projection(raw_obs)
         with th.no_grad():
-            expert.features_extractor.eval()  # Ranking must not see dropout, nor move batch norm statistics
-            q = expert.q_function(expert.features_extractor(obs), self.pessimism)
+            q = expert.q_function(features, self.pessimism)
             preferences = Preferences.measure(expert, expert.n_critics, transitions, n_states)
             q = preferences.steady(q, self.smoothing)
             if self.anchor is not None:
@@ -62,7 +62,7 @@ class ActorExpertUpdate(QLearningUpdate):
             owners = self.find_owners(q, mixture, project(elites), elite_values, project)
         loss = -(preferences.state_weights(self.focus) * mixture.log_prob(elites, among=owners)).mean()
         if self.anchor is not None:
-            loss = loss.lerp(anchor_loss(policy, batch, self.pessimism), self.anchor)
+            loss = loss.lerp(anchor_loss(policy, batch, transitions.features, self.pessimism), self.anchor)
         optimizer_step(actor.optimizer, loss, self.learning_rates["actor"])
 
         metrics = {

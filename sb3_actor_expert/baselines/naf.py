@@ -1,12 +1,12 @@
 from typing import Any, ClassVar
 
 import torch as th
-from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from torch import nn
 
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.common.arguments import check_bool, check_float
 from sb3_actor_expert.common.critic import Critic
+from sb3_actor_expert.common.encoders import DictEncoder, ImageEncoder
 from sb3_actor_expert.common.networks import mlp
 from sb3_actor_expert.common.policies import GreedyPolicy
 from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
@@ -73,11 +73,11 @@ MlpPolicy = NAFPolicy
 
 
 class CnnPolicy(NAFPolicy):
-    default_features_extractor = NatureCNN
+    default_features_extractor = ImageEncoder
 
 
 class MultiInputPolicy(NAFPolicy):
-    default_features_extractor = CombinedExtractor
+    default_features_extractor = DictEncoder
 
 
 class NAF(ContinuousQLearning):

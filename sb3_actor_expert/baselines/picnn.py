@@ -3,13 +3,13 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 import torch as th
-from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from torch import nn
 
 from sb3_actor_expert.baselines import bundle_entropy
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.common.arguments import check_float, check_int
 from sb3_actor_expert.common.critic import Critic
+from sb3_actor_expert.common.encoders import DictEncoder, ImageEncoder
 from sb3_actor_expert.common.policies import GreedyPolicy
 from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
 
@@ -109,11 +109,11 @@ MlpPolicy = PICNNPolicy
 
 
 class CnnPolicy(PICNNPolicy):
-    default_features_extractor = NatureCNN
+    default_features_extractor = ImageEncoder
 
 
 class MultiInputPolicy(PICNNPolicy):
-    default_features_extractor = CombinedExtractor
+    default_features_extractor = DictEncoder
 
 
 class PICNN(ContinuousQLearning):

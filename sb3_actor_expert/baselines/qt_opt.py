@@ -1,13 +1,13 @@
 from typing import Any, ClassVar
 
 import torch as th
-from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_actor_expert.common.actions.search import select_elites
 from sb3_actor_expert.common.actions.space import Actions
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.common.arguments import check_candidates_fit, check_int
+from sb3_actor_expert.common.encoders import DictEncoder, ImageEncoder
 from sb3_actor_expert.common.expert import Expert
 from sb3_actor_expert.common.policies import GreedyPolicy
 from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
@@ -116,11 +116,11 @@ MlpPolicy = QTOptPolicy
 
 
 class CnnPolicy(QTOptPolicy):
-    default_features_extractor = NatureCNN
+    default_features_extractor = ImageEncoder
 
 
 class MultiInputPolicy(QTOptPolicy):
-    default_features_extractor = CombinedExtractor
+    default_features_extractor = DictEncoder
 
 
 class QTOpt(ContinuousQLearning):

@@ -1,3 +1,4 @@
+import functools
 from typing import Any, ClassVar, Literal
 
 import torch as th
@@ -13,8 +14,11 @@ from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 from sb3_actor_expert.common.actions.hybrid import make_actions
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_int, check_names, check_rate
+from sb3_actor_expert.common.data import allocation
 from sb3_actor_expert.common.data.buffers import samples_uniformly
 from sb3_actor_expert.common.data.checks import check_buffer_class, check_vec_normalize
+from sb3_actor_expert.common.devices import choose_device
+from sb3_actor_expert.common.encoders import ImageEncoder
 from sb3_actor_expert.common.policies import QPolicy
 from sb3_actor_expert.common.types import ConstraintFunction
 
@@ -34,7 +38,8 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         for 20,000 updates and then falls as one over the square root of their number, to an eighth. Over the last
         30% of a run of 5,000 steps or more, it falls by a further 90%. A trained model that has lost its replay buffer
         starts again from zero, and returns to the full rate as the buffer fills.
-    :param buffer_size: Size of the replay buffer
+    :param buffer_size: Size of the replay buffer. By default it is a million, or as many as fit in half of the memory.
+        A size that cannot fit is refused.
     :param learning_starts: How many steps of uniform actions to collect before learning starts
     :param batch_size: Minibatch size for each gradient update
     :param tau: The soft update coefficient ("Polyak update", between 0 and 1)
@@ -71,7 +76,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     :param policy_kwargs: Additional arguments to be passed to the policy on creation
     :param verbose: 0 for no output, 1 for info messages, 2 for debug messages
     :param seed: Seed for the pseudo random generators
-    :param device: Device (cpu, cuda, ...) to run on. With "auto", the GPU is used if there is one.
+    :param device: Device (cpu, cuda, ...) to run on. ``"auto"`` is the CPU.
     :param _init_setup_model: Whether to build the networks at the creation of the instance
     """
 
@@ -86,7 +91,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         policy: str | type[QPolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule | None = None,
-        buffer_size: int = 1_000_000,
+        buffer_size: int | None = None,
         learning_starts: int = 100,
         batch_size: int = 112,
         tau: float = 0.02,
@@ -125,7 +130,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
             policy,
             env,  # type: ignore[arg-type]
             learning_rate,  # type: ignore[arg-type]
-            buffer_size,
+            buffer_size,  # type: ignore[arg-type]
             learning_starts,
             batch_size,
             tau,
@@ -141,7 +146,7 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
             stats_window_size=check_int("stats_window_size", stats_window_size),
             tensorboard_log=tensorboard_log,
             verbose=verbose,
-            device=device,
+            device=choose_device(device),
             seed=seed,
             sde_sample_freq=sde_sample_freq,
             use_sde_at_warmup=use_sde_at_warmup,
@@ -178,6 +183,8 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         """Convert and check the arguments. ``load`` writes its own onto the model, so this cannot be in the constructor."""
         if self.learning_rate is not None:
             self.learning_rate = check_rate("learning_rate", self.learning_rate)
+        if self.buffer_size is None:
+            self.buffer_size = allocation.default_size(self._transition_bytes())
         self.buffer_size = check_int("buffer_size", self.buffer_size)
         self.learning_starts = check_int("learning_starts", self.learning_starts, low=0)
         self.batch_size = check_int("batch_size", self.batch_size)
@@ -215,21 +222,23 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     def _check_wrappers(self, vec_normalize: VecNormalize | None) -> None:
         extractor = self.policy_kwargs.get("features_extractor_class") or self.policy_class.default_features_extractor  # type: ignore[attr-defined]
         cnn_input = "bytes" if self.policy_kwargs.get("normalize_images", True) else "floats"
-        check_vec_normalize(vec_normalize, self.observation_space, cnn_input if extractor is NatureCNN else None)
+        check_vec_normalize(
+            vec_normalize, self.observation_space, cnn_input if extractor in (ImageEncoder, NatureCNN) else None
+        )
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         env = self._wrap_env(env, self.verbose)
         self._check_wrappers(unwrap_vec_normalize(env))
         super().set_env(env, force_reset)
-        if isinstance(self.replay_buffer, HerReplayBuffer):
-            self.replay_buffer.env = self.env
+        if isinstance(buffer := vars(self).get("replay_buffer"), HerReplayBuffer):
+            buffer.env = self.env
 
     def _setup_model(self) -> None:
         self._check_arguments()
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # `learn` vectorizes it again
         if self.replay_buffer is None:
-            self.replay_buffer = self._make_buffer()
+            self.replay_buffer = self._make_buffer(self.buffer_size)
         if self.recency is None:
             self.recency = DEFAULT_RECENCY * samples_uniformly(self.replay_buffer)
         self.recency = check_float("recency", self.recency)
@@ -250,9 +259,18 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self.policy.check_batch_size(self.batch_size)
         self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
 
-    def _make_buffer(self) -> ReplayBuffer:
-        """As SB3 does, but for scaled actions of any structure."""
+    @functools.cached_property
+    def replay_buffer(self) -> ReplayBuffer | None:  # type: ignore[override]
+        """A loaded model makes its buffer only when that is first used."""
+        return self._make_buffer(self.buffer_size)
+
+    def _transition_bytes(self) -> int:
+        return allocation.transition_bytes(self.observation_space, make_actions(self.action_space).stored_space, self.env)
+
+    def _make_buffer(self, size: int) -> ReplayBuffer:
+        """As SB3 does, but for scaled actions of any structure, and with each frame stored once."""
         kwargs = dict(self.replay_buffer_kwargs)
+        kwargs |= {"device": self.device, "n_envs": self.n_envs, "optimize_memory_usage": self.optimize_memory_usage}
         buffer_class: Any = self.replay_buffer_class
         if buffer_class is None and isinstance(self.observation_space, spaces.Dict):
             buffer_class = DictReplayBuffer
@@ -260,6 +278,12 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
             buffer_class, kwargs = NStepReplayBuffer, kwargs | {"n_steps": self.n_steps, "gamma": self.gamma}
         elif buffer_class is not None and issubclass(buffer_class, HerReplayBuffer):
             kwargs["env"] = self.env  # It is needed only to sample, and `set_env` can give it
-        kwargs |= {"device": self.device, "n_envs": self.n_envs, "optimize_memory_usage": self.optimize_memory_usage}
-        action_space = make_actions(self.action_space).stored_space
-        return (buffer_class or ReplayBuffer)(self.buffer_size, self.observation_space, action_space, **kwargs)
+
+        arguments = buffer_class or ReplayBuffer, size, self.observation_space, make_actions(self.action_space).stored_space
+        if self.replay_buffer_class in (None, HerReplayBuffer):
+            allocation.check_size(size, self._transition_bytes())
+            return allocation.make_frame_buffer(*arguments, **kwargs)
+        buffer = buffer_class(*arguments[1:], **kwargs)
+        if isinstance(buffer, NStepReplayBuffer) and "gamma" not in kwargs:
+            buffer.gamma = self.gamma  # Named as the class, it would use a default of its own
+        return buffer

@@ -11,11 +11,6 @@ from torch import nn
 from sb3_actor_expert.common.actions.hybrid import make_actions
 from sb3_actor_expert.common.normalization import ObservationNormalizer
 
-#: Whether this CPU multiplies bfloat16 natively, which is several times as fast as float32
-HAS_BFLOAT16 = any(th.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
-#: For fewer multiplications than this, converting costs what bfloat16 saves
-MIN_BFLOAT16_PRODUCT = 2**21
-
 
 class ObservationModel(BaseModel):
     """A network that starts by normalizing observations and extracting their features."""
@@ -39,7 +34,7 @@ class ObservationModel(BaseModel):
 
     @property
     def is_frozen(self) -> bool:
-        return not any(weight.requires_grad for weight in self.parameters())
+        return is_frozen(self)
 
     def encode(self, obs: PyTorchObs) -> PyTorchObs:
         """What a features extractor takes. It is the same for all the networks of a policy."""
@@ -71,11 +66,9 @@ def mlp(n_inputs: int, n_outputs: int, net_arch: list[int], activation_fn: type[
     return nn.Sequential(*create_mlp(n_inputs, n_outputs, net_arch, activation_fn, post_linear_modules=post_linear))
 
 
-def rough_product(left: th.Tensor, right: th.Tensor) -> th.Tensor:
-    """``left @ right``, to three digits where that is faster."""
-    if HAS_BFLOAT16 and left.is_cpu and left.numel() * right.shape[-1] >= MIN_BFLOAT16_PRODUCT:
-        return (left.bfloat16() @ right.bfloat16()).float()
-    return left @ right
+def is_frozen(module: nn.Module) -> bool:
+    """Whether it has weights, and none of them trains."""
+    return {weight.requires_grad for weight in module.parameters()} == {False}
 
 
 def row_of_largest(scores: th.Tensor, rows: th.Tensor) -> th.Tensor:

@@ -58,14 +58,16 @@ class Standardizer(nn.Module):
         self.register_buffer("compression", th.ones(()))
 
     def forward(self, obs: th.Tensor) -> th.Tensor:
-        scaled = ((obs.double() - self.center) * self.inverse_spread).float()
+        return self.compress(((obs.to(self.center.dtype) - self.center) * self.inverse_spread).float())
+
+    def compress(self, scaled: th.Tensor) -> th.Tensor:
         linear = scaled.clamp(-self.LINEAR_LIMIT, self.LINEAR_LIMIT)
         compressed = (self.KNEE * _asinh(scaled / self.KNEE)).clamp(-self.LIMIT, self.LIMIT)
         return linear.lerp(compressed, self.compression)
 
     def update(self, obs: th.Tensor, trust: Scalar = 1.0) -> None:
         """:param trust: Slows the statistics down, from 1 to 0"""
-        rows = obs[: self.N_ROWS].double().reshape(-1, *self.center.shape)
+        rows = obs[: self.N_ROWS].to(self.center.dtype).reshape(-1, *self.center.shape)
         readings = th.cat([th.where(self.count > 0, self.last_reading, rows[:1]), rows])
         last = len(readings) - 1
         low, lower_median, upper_median, high = _ranked(readings, [last // 8, last // 2, (last + 1) // 2, last - last // 8])
@@ -75,7 +77,7 @@ class Standardizer(nn.Module):
         rate = trust * (3 / (self.count + 3)).clamp(min=1 / self.MAX_SPAN)
 
         self.center.lerp_(median, rate)
-        self.variety.lerp_(varies.double(), rate)
+        self.variety.lerp_(varies.to(rate.dtype), rate)
         # The spread is averaged over the batches that show one, and as a logarithm, so that no batch can dominate
         self.log_spread.add_(
             th.where(varies & (self.variety > 0), rate / self.variety * (spread.log() - self.log_spread), 0.0)

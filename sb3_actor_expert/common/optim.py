@@ -42,7 +42,8 @@ def optimizer_step(optimizer: th.optim.Optimizer, loss: th.Tensor, learning_rate
 def polyak_update(online: nn.Module, target: nn.Module, tau: Scalar) -> None:
     """Move the weights of ``target`` towards those of ``online``, and copy its batch norm statistics, as SB3 does."""
     for target_weight, weight in zip(target.parameters(), online.parameters(), strict=True):
-        target_weight.lerp_(weight, tau)
+        if target_weight is not weight:
+            target_weight.lerp_(weight, tau)
     for (name, target_statistic), statistic in zip(target.named_buffers(), online.buffers(), strict=True):
-        if "running_" in name:
+        if "running_" in name and target_statistic is not statistic:
             target_statistic.copy_(statistic)

@@ -15,12 +15,17 @@ from sb3_actor_expert.common.actions.constraint import Constraint
 from sb3_actor_expert.common.actions.hybrid import make_actions
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_widths
 from sb3_actor_expert.common.critic import Critic
+from sb3_actor_expert.common.data.augment import has_images, shift_images
+from sb3_actor_expert.common.encoders import DictEncoder
 from sb3_actor_expert.common.networks import ObservationModel
 from sb3_actor_expert.common.normalization import ObservationNormalizer
 from sb3_actor_expert.common.optim import make_optimizer
 from sb3_actor_expert.common.saving.defaults import takes_saved_defaults
 from sb3_actor_expert.common.scaled_policy import ScaledPolicy
 from sb3_actor_expert.common.types import ConstraintFunction, Projection
+
+#: Four pixels of 84, as in DrQ
+DEFAULT_SHIFT = 0.05
 
 
 class QPolicy(ScaledPolicy):
@@ -42,6 +47,8 @@ class QPolicy(ScaledPolicy):
     :param normalize_observations: Whether to standardize Box observations that are not images. By default they are,
         except for a custom features extractor, which may rely on their units.
     :param normalize_values: Whether to learn values scaled to [-1, 1], so that the reward's units do not matter
+    :param random_shift: In training, each image moves at random by up to this share of its side. By default it is 0.05,
+        or 0 for ``MlpPolicy``. Pass 0 where the exact position matters.
     """
 
     default_features_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
@@ -71,6 +78,8 @@ class QPolicy(ScaledPolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
         normalize_observations: bool | None = None,
         normalize_values: bool = True,
+        *,
+        random_shift: float | None = None,
     ):
         super().__init__(
             observation_space,
@@ -82,7 +91,7 @@ class QPolicy(ScaledPolicy):
             optimizer_kwargs=dict(optimizer_kwargs or {}),
         )
         if normalize_observations is None:
-            normalize_observations = self.features_extractor_class in (FlattenExtractor, CombinedExtractor)
+            normalize_observations = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, DictEncoder)
         self.actions = make_actions(action_space)
         if self.actions.n_choices and not self.ranks_samples:
             raise AssertionError(
@@ -93,9 +102,26 @@ class QPolicy(ScaledPolicy):
         self.activation_fn = activation_fn
         self.normalize_observations = check_bool("normalize_observations", normalize_observations)
         self.normalize_values = check_bool("normalize_values", normalize_values)
+        self.random_shift = check_float(
+            "random_shift", DEFAULT_SHIFT * self.encodes_images if random_shift is None else random_shift, high=0.5
+        )
         self.register_buffer("n_transitions", th.zeros((), dtype=th.float64))
         self._build(float(lr_schedule(1)))
         self.eval()
+
+    @property
+    def device(self) -> th.device:
+        return self.n_transitions.device  # SB3's searches the modules for a weight, at each call of `predict`
+
+    @property
+    def encodes_images(self) -> bool:
+        is_flattened = self.features_extractor_class is FlattenExtractor
+        return not is_flattened and has_images(self.observation_space, self.normalize_images)
+
+    @property
+    def has_one_encoder(self) -> bool:
+        """Whether the critic's features extractor serves every network, the target too."""
+        return False
 
     def _build(self, learning_rate: float) -> None:
         self.critic = self.make_critic(
@@ -112,15 +138,28 @@ class QPolicy(ScaledPolicy):
         self.critic.optimizer = self._make_optimizer(self.critic, learning_rate)
 
     def _make_target(self) -> Critic:
+        extractor, target_extractor = self.critic.features_extractor, self._make_target_extractor()
+        shared = {id(part): part for part in (self.critic.normalizer, self.observation_space, self.action_space)}
+        target = copy.deepcopy(self.critic, shared | {id(extractor): target_extractor})
+        for weight in set(target.parameters()) - set(self.critic.parameters()):
+            weight.requires_grad_(False)
+        return target
+
+    def _make_target_extractor(self) -> BaseFeaturesExtractor:
         extractor = self.critic.features_extractor
+        if self.has_one_encoder:
+            return extractor
         try:
             with th.no_grad():  # Or the copies of a TorchScript module's weights would not be leaves
-                target_extractor = copy.deepcopy(extractor)
+                return copy.deepcopy(extractor)
         except (TypeError, RuntimeError):  # It holds something that cannot be copied, such as a lock. SAC builds its anew.
             target_extractor = self.make_features_extractor()
             target_extractor.load_state_dict(extractor.state_dict())
-        shared = {id(part): part for part in (self.critic.normalizer, self.observation_space, self.action_space)}
-        return copy.deepcopy(self.critic, shared | {id(extractor): target_extractor}).requires_grad_(False)
+            return target_extractor
+
+    def augment(self, obs: PyTorchObs) -> PyTorchObs:
+        """A batch of raw observations, varied in ways that should not change their values."""
+        return shift_images(obs, self.observation_space, self.random_shift, self.normalize_images)
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         extractor = super().make_features_extractor()

@@ -6,11 +6,11 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
-from stable_baselines3.common.utils import get_device
 
 from sb3_actor_expert.common import structure
 from sb3_actor_expert.common.actions.space import Actions
 from sb3_actor_expert.common.data.checks import check_finite
+from sb3_actor_expert.common.devices import as_tensors, choose_device, lacks_float64
 from sb3_actor_expert.common.normalization import ObservationNormalizer
 from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
 from sb3_actor_expert.common.saving.formats import FORMAT_VERSION, check_format, migrate_policy_arguments, migrate_weights
@@ -51,6 +51,8 @@ class ScaledPolicy(BasePolicy):
                 "You have passed a tuple to the predict() function instead of a Numpy array or a Dict. You are probably "
                 "mixing Gym API with SB3 VecEnv API: Gymnasium's `reset` returns the observation and an info dict."
             )
+        if lacks_float64(device := self.device):
+            observation = structure.map_parts(lambda part: part.cpu().numpy(), as_tensors(observation, device))
         converted = super().obs_to_tensor(observation)
         # A search over NaN values would return an arbitrary action, and no error
         check_finite("observation", observation)
@@ -72,6 +74,12 @@ class ScaledPolicy(BasePolicy):
         # SB3 calls this at every step, and visiting each submodule costs more than acting does
         if mode != self.training:
             self.train(mode)
+
+    def to(self: SelfPolicy, *args: Any, **kwargs: Any) -> SelfPolicy:
+        devices = [th.device(arg) for arg in (*args, *kwargs.values()) if isinstance(arg, str | th.device)]
+        if any(map(lacks_float64, devices)):
+            self.float()
+        return super().to(*args, **kwargs)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         """Like torch's, and it takes the weights of earlier releases too."""
@@ -100,4 +108,4 @@ class ScaledPolicy(BasePolicy):
             policy.load_state_dict(saved["state_dict"])
         except (KeyError, TypeError, RuntimeError) as error:
             raise ValueError(f"{path} was saved by {saved.get('class', 'another class')}, and is no {cls.__name__}") from error
-        return policy.to(get_device(device))
+        return policy.to(choose_device(device))

@@ -10,11 +10,11 @@ from gymnasium import spaces
 ROUNDING = 5e-4
 
 
-def leaves(space: spaces.Space, name: str) -> list[tuple[str, Any]]:
+def leaves(space: spaces.Space, name: str, pattern: str = "{}[{!r}]") -> list[tuple[str, Any]]:
     """The parts that are neither Dict nor Tuple, in order, each with a name such as ``actions['valve'][0]``."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return [(name, space)]
-    return [leaf for key in _keys(space) for leaf in leaves(space[key], f"{name}[{key!r}]")]
+    return [leaf for key in _keys(space) for leaf in leaves(space[key], pattern.format(name, key), pattern)]
 
 
 def flatten(space: spaces.Space, value: Any, name: str) -> list[Any]:

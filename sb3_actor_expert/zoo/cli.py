@@ -3,9 +3,9 @@
 import argparse
 import importlib
 import importlib.util
+import os
 import runpy
 import sys
-import traceback
 from typing import NamedTuple
 
 from sb3_actor_expert import __version__
@@ -33,6 +33,8 @@ COMMANDS = {
     "train": Command("train an agent, or tune one with -optimize", "rl_zoo3.train", ("zoo",)),
     "enjoy": Command("watch a trained agent", "rl_zoo3.enjoy", ("zoo",)),
     "record_video": Command("record a video of a trained agent", "rl_zoo3.record_video", ("zoo", "video")),
+    "push_to_hub": Command("upload a trained agent to the Hugging Face Hub", "rl_zoo3.push_to_hub", ("zoo",)),
+    "load_from_hub": Command("download an agent from the Hugging Face Hub", "rl_zoo3.load_from_hub", ("zoo",)),
     "plot_train": Command("plot the returns of training episodes", "rl_zoo3.plots.plot_train", ("zoo", "plots")),
     "all_plots": Command("compare evaluations across algorithms and runs", "rl_zoo3.plots.all_plots", ("zoo", "plots")),
     "plot_from_file": Command("plot the file that all_plots wrote", "rl_zoo3.plots.plot_from_file", ("zoo", "plots")),
@@ -56,10 +58,11 @@ def main() -> None:
     try:
         _run(name)
     except Exception as error:
-        # A mistake in the set-up gets one line. A failure during training keeps its traceback.
-        if sys.flags.dev_mode or any(frame.name == "learn" for frame in traceback.extract_tb(error.__traceback__)):
+        from sb3_actor_expert.zoo.errors import describe_mistake
+
+        if sys.flags.dev_mode or (mistake := describe_mistake(error)) is None:
             raise
-        sys.exit(f"{PROGRAM}: error: {_describe(error)}")
+        sys.exit(f"{PROGRAM}: error: {mistake}")
 
 
 def _run(name: str) -> None:
@@ -69,23 +72,45 @@ def _run(name: str) -> None:
         _check_algorithm()
     if name == "train":
         _take_own_flags()
-    if name == "record_video":  # It has no entry function
-        runpy.run_module(module, run_name="__main__")
+    if name in ("record_video", "push_to_hub"):
+        _import_gym_packages()
+    if name in ("record_video", "push_to_hub", "load_from_hub"):  # They have no entry function
+        from sb3_actor_expert.zoo.scripts import mended_hub
+
+        sys.modules.pop(module, None)  # Or `runpy` warns that `enjoy` has imported it
+        with mended_hub():
+            runpy.run_module(module, run_name="__main__")
     else:
         getattr(importlib.import_module(module), name)()
+
+
+def _parse_own_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Leaves the rest to the zoo."""
+    if {"-h", "--help"} & set(sys.argv):
+        parser.print_help()
+    flags, sys.argv[1:] = parser.parse_known_args()
+    return flags
+
+
+def _import_gym_packages() -> None:
+    from sb3_actor_expert.zoo.flags import make_packages_parser
+
+    for package in _parse_own_flags(make_packages_parser()).gym_packages:
+        importlib.import_module(package)
 
 
 def _take_own_flags() -> None:
     from sb3_actor_expert.zoo.flags import make_parser
     from sb3_actor_expert.zoo.runs import ResumableManager
 
-    parser = make_parser()
-    ResumableManager.flags, sys.argv[1:] = parser.parse_known_args()
-    seed_parser = argparse.ArgumentParser(add_help=False)
-    seed_parser.add_argument("--seed", type=int, default=-1)
-    ResumableManager.has_seed = seed_parser.parse_known_args()[0].seed >= 0
-    if {"-h", "--help"} & set(sys.argv):
-        parser.print_help()
+    ResumableManager.flags = _parse_own_flags(make_parser())
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--seed", type=int, default=-1)
+    parser.add_argument("--num-threads", type=int, default=-1)
+    zoo_flags, _ = parser.parse_known_args()
+    ResumableManager.has_seed = zoo_flags.seed >= 0
+    if zoo_flags.num_threads > 0:  # A number that equals torch's default would not look like a choice
+        os.environ["OMP_NUM_THREADS"] = str(zoo_flags.num_threads)
 
 
 def _check_algorithm() -> None:
@@ -96,11 +121,3 @@ def _check_algorithm() -> None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--algo", action="append", default=[])
     check_names("algorithm", parser.parse_known_args()[0].algo, ALGOS)
-
-
-def _describe(error: Exception) -> str:
-    message = " ".join(str(error).split())
-    if isinstance(error, NameError | SyntaxError):
-        source = f" in {error.text.strip()}" if isinstance(error, SyntaxError) and error.text else ""
-        return f"{message}{source}. Such values are Python: text needs quotes, as in -params \"learning_rate:'lin_1e-3'\""
-    return message if isinstance(error, ValueError | OSError | AssertionError) else f"{type(error).__name__}: {message}"

@@ -5,9 +5,11 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import rl_zoo3.exp_manager
 import yaml
 
 from sb3_actor_expert.common.arguments import argument_names, check_int, check_names
+from sb3_actor_expert.zoo.search_space import NESTED
 
 PACKAGED = Path(str(resources.files("sb3_actor_expert.hyperparams")))
 
@@ -55,6 +57,11 @@ def read_yaml(path: str) -> dict[str, dict[str, Any]]:
     if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
         raise ValueError(f"{path} must map each environment id, or `default`, to its indented hyperparameters")
     return entries
+
+
+def evaluate_nested(entry: dict[str, Any]) -> dict[str, Any]:
+    """The zoo evaluates these strings as Python, in this namespace."""
+    return entry | {key: eval(entry[key], vars(rl_zoo3.exp_manager)) for key in NESTED if isinstance(entry.get(key), str)}
 
 
 def clean(entry: dict[str, Any], algorithm: type) -> dict[str, Any]:

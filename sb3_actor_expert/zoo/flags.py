@@ -1,4 +1,4 @@
-"""The flags that ``train`` has beyond the zoo's."""
+"""The flags that the commands have beyond the zoo's."""
 
 import argparse
 import os
@@ -11,9 +11,20 @@ import yaml
 CHECKPOINT_FOLDER = "checkpoint"
 
 
-def make_parser() -> argparse.ArgumentParser:
+def _parser_and_group() -> tuple[argparse.ArgumentParser, Any]:
     parser = argparse.ArgumentParser(usage=argparse.SUPPRESS, add_help=False, allow_abbrev=False)
-    group = parser.add_argument_group("options that sb3-actor-expert adds to the zoo's")
+    return parser, parser.add_argument_group("options that sb3-actor-expert adds to the zoo's")
+
+
+def make_packages_parser() -> argparse.ArgumentParser:
+    parser, group = _parser_and_group()
+    group.add_argument("--gym-packages", nargs="+", default=[], help="modules to import, which register environments")
+    return parser
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """That of ``train``."""
+    parser, group = _parser_and_group()
     group.add_argument(
         "--resume",
         action="store_true",

@@ -31,7 +31,7 @@ _ACTOR_EXPERT = _SHARED | {
     "caution": choice([0, 1, 2, 4]),
     "ascent_step_size": log_uniform(0.03, 0.4),
     "target_policy_noise": log_uniform(0.02, 0.3),
-    "policy_kwargs.min_std": log_uniform(0.03, 0.5),
+    "policy_kwargs.min_std": log_uniform(0.03, 0.5, at_most="max_std"),
 }
 
 ALGORITHMS: dict[str, tuple[type[ContinuousQLearning], SearchSpace]] = {

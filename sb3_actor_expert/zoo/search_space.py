@@ -12,19 +12,28 @@ NESTED = ("policy_kwargs", "replay_buffer_kwargs")
 class Dimension:
     """How Optuna draws one value, and the arguments that the value stands for."""
 
-    suggest: Callable[[Trial, str], Any]
+    #: Takes the trial, the dimension's name, and the ``policy_kwargs`` that the search starts from
+    suggest: Callable[[Trial, str, Mapping[str, Any]], Any]
     #: Without it, the value is the argument that has the dimension's name
     arguments: Callable[[Any], dict[str, Any]] | None = None
 
 
-def log_uniform(low: float, high: float, arguments: Callable[[Any], dict[str, Any]] | None = None) -> Dimension:
-    return Dimension(lambda trial, name: trial.suggest_float(name, low, high, log=True), arguments)
+def log_uniform(
+    low: float, high: float, arguments: Callable[[Any], dict[str, Any]] | None = None, at_most: str = ""
+) -> Dimension:
+    """:param at_most: The name of an argument in ``policy_kwargs`` that the value must not exceed"""
+
+    def suggest(trial: Trial, name: str, policy_kwargs: Mapping[str, Any]) -> float:
+        limit = policy_kwargs.get(at_most, high)
+        return trial.suggest_float(name, min(low, limit), min(high, limit), log=True)
+
+    return Dimension(suggest, arguments)
 
 
 def choice(values: Sequence[Any] | Mapping[str, dict[str, Any]]) -> Dimension:
     """One of some values, or one of some named sets of arguments."""
     arguments = values.__getitem__ if isinstance(values, Mapping) else None
-    return Dimension(lambda trial, name: trial.suggest_categorical(name, list(values)), arguments)
+    return Dimension(lambda trial, name, _: trial.suggest_categorical(name, list(values)), arguments)
 
 
 HER_DIMENSIONS = {
@@ -53,7 +62,8 @@ class SearchSpace:
         dimensions = {**self.dimensions, **(HER_DIMENSIONS if additional_args["using_her_replay_buffer"] else {})}
         for name in additional_args.get("unsupported", ()):
             dimensions.pop(name, None)
-        return self.convert({name: dimension.suggest(trial, name) for name, dimension in dimensions.items()})
+        policy_kwargs = additional_args.get("policy_kwargs") or {}
+        return self.convert({name: dimension.suggest(trial, name, policy_kwargs) for name, dimension in dimensions.items()})
 
     def sample_once(self, trial: Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
         """The zoo's sampler. It adds nothing to a trial that our manager has already sampled, and merged in its own way."""

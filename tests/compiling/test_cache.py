@@ -50,3 +50,14 @@ def test_a_truncated_library_is_built_again(tmp_path):
     os.truncate(library, 5000)
     subprocess.run([sys.executable, "-c", SCRIPT], check=True)
     assert library.stat().st_size > 5000
+
+
+def test_the_default_cache_is_not_in_the_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    assert (was_cached(), was_cached()) == (False, True)
+    assert len(list(tmp_path.glob("home/sb3_actor_expert/*/kernel.so"))) == 1
+
+    monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)  # A home that cannot be written
+    was_cached()
+    assert was_cached()

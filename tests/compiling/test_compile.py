@@ -4,6 +4,7 @@ import pickle
 import random
 import subprocess
 import sys
+import threading
 import types
 
 import gymnasium as gym
@@ -18,6 +19,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_actor_expert import ActorExpert
 from sb3_actor_expert.common.compilation import CompilationError, graph
+from sb3_actor_expert.common.compilation.snapshot import watching_side_effects
 from tests.helpers import IMAGE, Reach, SpacesEnv, small, weights
 
 # Compiling takes a while, so tests of one shape run in one worker, which compiles it once
@@ -338,3 +340,34 @@ assert model._n_updates == 15
     result = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, check=True)
     assert result.stderr.count("Training eagerly") == 1
     assert "C++ compiler" in result.stderr
+
+
+def test_another_threads_draws_are_not_taken_for_a_custom_modules():
+    class Custom(th.nn.Linear):
+        pass
+
+    drawer = threading.Thread(target=np.random.random)
+    with watching_side_effects(Custom(1, 1)) as had_side_effects:
+        drawer.start()
+        drawer.join(0.2)
+        assert not had_side_effects()
+        np.random.random()
+        assert had_side_effects()
+    drawer.join()
+
+
+@pytest.mark.parametrize(
+    "private",
+    [
+        "torch._inductor.standalone_compile",
+        "torch.fx.experimental.proxy_tensor.make_fx",
+        "sb3_actor_expert.common.compilation.snapshot._MODULE_HOOKS",
+    ],
+)
+def test_a_torch_whose_private_parts_have_changed_trains_eagerly(private, monkeypatch):
+    expected, model = small(compile=False).learn(14), small()
+    monkeypatch.setattr("sb3_actor_expert.common.algorithm.execution.AUTO_COMPILE_UPDATES", 1)
+    monkeypatch.setattr(private, None)
+    with pytest.warns(UserWarning, match="Training eagerly"):
+        model.learn(14)
+    th.testing.assert_close(weights(model), weights(expected), rtol=0, atol=0)

@@ -139,3 +139,11 @@ model.save("model.zip")
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -signal.SIGKILL
     assert (tmp_path / "model.zip").read_bytes() == before
+
+
+def test_saving_over_a_private_file_keeps_its_mode(tmp_path):
+    model, path = small(), tmp_path / "private.bin"
+    path.touch(0o600)
+    for save in (model.save, model.save_replay_buffer, model.policy.save):
+        save(path)
+        assert path.stat().st_mode & 0o777 == 0o600 and path.stat().st_size > 0

@@ -38,7 +38,7 @@ def test_the_guides_commands_run(tmp_path, capsys):
         line += f" {shorter.get(name, '')}" + f" -params {QUICK} train_freq:50" * (name == "train" and "-params" not in line)
         if name == "record_video":
             command(line, tmp_path)
-        else:
+        elif not name.endswith("_hub"):  # test_hub.py has a stand-in for it
             in_process(line)
     assert {line.split()[0] for line in lines} == set(COMMANDS)
     output = capsys.readouterr().out
@@ -123,6 +123,42 @@ def test_her_with_an_outside_environment(tmp_path, monkeypatch):
     assert model._n_updates == 40
 
 
+def test_a_python_config_that_names_classes_can_be_enjoyed():
+    entry = "dict(policy='MlpPolicy', n_timesteps=1, replay_buffer_class=ReplayBuffer)"
+    Path("mine.py").write_text(
+        f"from stable_baselines3.common.buffers import ReplayBuffer\nhyperparams = dict(default={entry})"
+    )
+    in_process(f"train {TINY} -conf mine.py")
+    in_process("enjoy --algo actor_expert --env Pendulum-v1 -f logs --no-render -n 2")
+
+
+def test_a_video_of_an_outside_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    entry_point = "gymnasium.envs.classic_control:PendulumEnv"
+    Path("my_plant.py").write_text(f"import gymnasium\ngymnasium.register('Mine-v0', '{entry_point}')")
+    where = "--algo actor_expert --env Mine-v0 --gym-packages my_plant"
+    in_process(f"train {TINY} {where} -n 2")
+    command(f"record_video {where} -f logs -n 3 -o videos --no-render", tmp_path)
+    assert next(Path("videos").glob("*.mp4")).stat().st_size > 1000
+
+
+@pytest.mark.parametrize(
+    ("code", "error"), [("raise ValueError('in my wrapper')", ValueError), ("misspelt", NameError), ("{}[0]", KeyError)]
+)
+def test_a_bug_in_the_users_code_keeps_its_traceback(code, error, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path(f"{error.__name__}_bug.py").write_text(f"def wrap(env):\n    {code}")
+    with pytest.raises(error):
+        in_process(f"train {TINY} -params \"env_wrapper:'{error.__name__}_bug.wrap'\"")
+
+
+def test_a_bug_in_this_package_keeps_its_traceback(monkeypatch):
+    monkeypatch.setattr("sb3_actor_expert.common.data.allocation.DEFAULT_SHARE", float("nan"))
+    with pytest.raises(ValueError, match="cannot convert float NaN"):
+        in_process(f"train {TINY}")
+
+
 def test_a_file_as_people_type_it():
     typed = CLEAN.replace("0.002", "2e-3  # réglé").replace("1000", "1e3").replace("30", "3E1") + "  noise_type:\n"
     files = [CLEAN.encode(), typed.replace("\n", "\r\n").encode("utf-8-sig"), typed.encode("utf-16")]
@@ -141,6 +177,8 @@ def test_a_file_as_people_type_it():
         ("-params n_candidate:3 -i empty.zip", None, "Did you mean 'n_candidates'"),
         ("-params n_candidate:3 -optimize", None, "Did you mean 'n_candidates'"),
         ("-params tau:2", None, "`tau`"),
+        ("-params max_hold:0 -optimize", None, "`max_hold`"),
+        ("--gym-packages no_such_package", None, "no_such_package"),
         ("-params seed:2", None, "--seed"),
         ("-params learning_rate:lin_1e-3", None, "needs quotes"),
         ("-i missing.zip", None, "valid path"),

@@ -36,7 +36,7 @@ def ascend(
         actions = project(actions)
         slopes = gradient(q, actions)
         if n_continuous is not None:
-            slopes = slopes / (root_mean_square(slopes, n_continuous) + 1e-20)
+            slopes = direction(slopes, n_continuous)
         actions = actions + step_size * slopes
     return actions
 
@@ -45,6 +45,10 @@ def gradient(q: QFunction, actions: th.Tensor) -> th.Tensor:
     with th.enable_grad():
         actions = actions.detach().requires_grad_()
         return th.autograd.grad(q(actions).sum(), actions)[0]
+
+
+def direction(slopes: th.Tensor, n_continuous: int) -> th.Tensor:
+    return slopes / (root_mean_square(slopes, n_continuous) + 1e-20)
 
 
 def root_mean_square(vectors: th.Tensor, n_continuous: int) -> th.Tensor:

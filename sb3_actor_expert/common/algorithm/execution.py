@@ -5,10 +5,10 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_actor_expert.common.algorithm.schedules import Schedules
 from sb3_actor_expert.common.compilation.executor import Executor, Mode
-from sb3_actor_expert.common.compilation.graph import Function
+from sb3_actor_expert.common.compilation.graph import COMPILED_DEVICES, Function
 
 #: With ``compile="auto"``, the number of updates that repays compiling
-AUTO_COMPILE_UPDATES = 10_000
+AUTO_COMPILE_UPDATES = 5_000
 
 
 class Execution(Schedules):
@@ -29,7 +29,8 @@ class Execution(Schedules):
     def _compile_mode(self) -> Mode:
         if self.compile != "auto":
             return Mode.REQUIRE if self.compile else Mode.EAGER
-        return Mode.TRY if self._n_updates + self._planned_updates() >= AUTO_COMPILE_UPDATES else Mode.EAGER
+        repays = self._n_updates + self._planned_updates() >= AUTO_COMPILE_UPDATES
+        return Mode.TRY if repays and self.device.type in COMPILED_DEVICES else Mode.EAGER
 
     def _planned_updates(self) -> float:
         assert isinstance(self.train_freq, TrainFreq)

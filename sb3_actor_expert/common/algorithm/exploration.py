@@ -4,12 +4,12 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn
-from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_actor_expert.common.actions.holding import HeldDraws
 from sb3_actor_expert.common.algorithm.execution import Execution
 from sb3_actor_expert.common.algorithm.prediction import Prediction
 from sb3_actor_expert.common.data.barren import BarrenEpisodes
+from sb3_actor_expert.common.devices import as_tensors
 from sb3_actor_expert.common.policies import QPolicy
 from sb3_actor_expert.common.scaled_policy import ScaledPolicy
 from sb3_actor_expert.common.structure import map_parts, to_rows
@@ -61,7 +61,7 @@ class Exploration(Execution):
         if self.policy.constraint is not None:
             with th.random.fork_rng([]):
                 trials = self.policy.actions.uniform_candidates(N_CONSTRAINT_TRIALS, self.n_envs, th.device("cpu"))
-            self.policy.constraint.check(obs_as_tensor(self._raw_obs(), self.device), trials.to(self.device))
+            self.policy.constraint.check(as_tensors(self._raw_obs(), self.device), trials.to(self.device))
         return result
 
     def _raw_obs(self) -> Any:
@@ -125,9 +125,7 @@ class Exploration(Execution):
     @th.no_grad()
     def _make_feasible(self, raw_obs: Observation, scaled: np.ndarray) -> Any:
         assert self.policy.constraint is not None
-        return self.policy.constraint.apply_checked(
-            obs_as_tensor(raw_obs, self.device), th.as_tensor(scaled, device=self.device)
-        )
+        return self.policy.constraint.apply_checked(as_tensors(raw_obs, self.device), as_tensors(scaled, self.device))
 
     def _policy_actions(self) -> np.ndarray:
         if self._predict_is_overridden():

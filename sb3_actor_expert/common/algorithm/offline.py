@@ -16,6 +16,7 @@ from sb3_actor_expert.common.data.buffers import count_transitions
 from sb3_actor_expert.common.data.logged import extend_logged
 from sb3_actor_expert.common.data.sources import read_columns
 from sb3_actor_expert.common.data.validation import make_dataset
+from sb3_actor_expert.common.devices import training_threads
 from sb3_actor_expert.common.types import Observation
 from sb3_actor_expert.envs import SpacesOnly
 
@@ -69,6 +70,7 @@ class OfflineLearning(ContinuousQLearning):
             return actions
         return self._make_feasible(raw_obs, self.policy.scale_action(actions))
 
+    @training_threads()
     def learn_offline(
         self: SelfOffline,
         n_updates: float,

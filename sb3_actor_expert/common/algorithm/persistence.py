@@ -5,10 +5,12 @@ import torch as th
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_actor_expert.common.algorithm.replay import Replay
 from sb3_actor_expert.common.arguments import argument_names, check_int, check_names, plain_numbers
 from sb3_actor_expert.common.data.buffers import set_n_steps
+from sb3_actor_expert.common.devices import choose_device
 from sb3_actor_expert.common.saving.defaults import saved_defaults
 from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
 from sb3_actor_expert.common.saving.formats import (
@@ -31,10 +33,17 @@ class Persistence(Replay):
     _policy_defaults: dict[str, Any]
 
     def _setup_model(self) -> None:
+        self.device = vars(self).pop("_wanted_device", self.device)
+        is_loaded_without_buffer = "_format_version" in vars(self) and self.replay_buffer is None
         migrate_model(vars(self), [cls.__name__ for cls in type(self).__mro__])
+        if is_loaded_without_buffer:  # It may only ever predict, so the buffer's arguments are checked on a tiny one
+            self._check_arguments()
+            self.replay_buffer = self._make_buffer(1)
         with saved_defaults(getattr(self, "_policy_defaults", {})):
             super()._setup_model()
         self._algorithm, self._policy_defaults = self.name, self.policy.resolved_defaults
+        if is_loaded_without_buffer:
+            del self.replay_buffer
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "critic_target"]
@@ -50,7 +59,7 @@ class Persistence(Replay):
         """Load weights and optimizers as SB3 does, from any release."""
         saved: Any = load_path_or_dict
         parameters: Any = dict(
-            saved if isinstance(saved, dict) else load_from_zip_file(saved, load_data=False, device=device)[1]
+            saved if isinstance(saved, dict) else load_from_zip_file(saved, load_data=False, device="cpu")[1]
         )
         for name, network in self.policy.trained_networks().items():
             if (key := f"{name}.optimizer") in parameters:
@@ -64,7 +73,14 @@ class Persistence(Replay):
             super().save(file, *args, **kwargs)
 
     @classmethod
-    def load(cls: type[SelfModel], path: PathOrFile, *args: Any, **kwargs: Any) -> SelfModel:
+    def load(
+        cls: type[SelfModel],
+        path: PathOrFile,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        *args: Any,
+        **kwargs: Any,
+    ) -> SelfModel:
         """Load a model as SB3 does. Further keyword arguments replace the saved ones, and are checked like them."""
         own_names = ["custom_objects", "print_system_info", "force_reset"]
         check_names("argument", kwargs, [*own_names, *(name for name in argument_names(cls) if name != "policy")])
@@ -77,7 +93,8 @@ class Persistence(Replay):
         } | kwargs
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = check_int("stats_window_size", kwargs.pop("stats_window_size"))
-        return super().load(path, *args, **kwargs)
+        # SB3 would read the file onto the device, which may lack float64
+        return super().load(path, env, "cpu", *args, _wanted_device=choose_device(device), **kwargs)
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save the replay buffer and the added data as a pickle file. If saving fails, a file at ``path`` stays whole."""
@@ -91,13 +108,10 @@ class Persistence(Replay):
 
     def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
         """Load a replay buffer, and any added data saved with it. They take this model's ``n_steps`` and ``gamma``."""
-        own = getattr(self, "replay_buffer", None)  # Users delete it to make room
-        try:
-            with refusing_damage(path, "replay buffer"):
-                super().load_replay_buffer(path, truncate_last_traj)
-            loaded: Any = self.replay_buffer
-        finally:
-            self.replay_buffer = own
+        reader = copy.copy(self)  # So that a file which is refused leaves this model's buffer alone
+        with refusing_damage(path, "replay buffer"):
+            super(Persistence, reader).load_replay_buffer(path, truncate_last_traj)
+        loaded: Any = reader.replay_buffer
         check_format(path, getattr(loaded, "format_version", FORMAT_VERSION))  # The buffers of SB3's algorithms have none
         shapes = {
             "obs_shape": get_obs_shape(self.observation_space),

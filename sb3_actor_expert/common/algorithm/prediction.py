@@ -4,12 +4,12 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
-from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_actor_expert.common import structure
 from sb3_actor_expert.common.actions.space import as_array
 from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
 from sb3_actor_expert.common.data.vec_normalize import ObservationScaling
+from sb3_actor_expert.common.devices import as_tensors
 from sb3_actor_expert.common.types import Observation
 
 
@@ -65,10 +65,10 @@ class Prediction(CheckedOffPolicyAlgorithm):
             return obs, None
         seen = structure.map_parts(lambda part: part.cpu().numpy(), obs)
         if env is not None and hasattr(env, "old_obs") and structure.are_equal(space, env.normalize_obs(env.old_obs), seen):
-            return obs_as_tensor(env.old_obs, self.device), None
+            return as_tensors(env.old_obs, self.device), None
 
         def to_tensor(part: np.ndarray, part_space: spaces.Space) -> th.Tensor:
-            return th.as_tensor(part.astype(part_space.dtype), device=self.device)
+            return as_tensors(part.astype(part_space.dtype), self.device)
 
         nearest, farthest = scaling.undo(seen), scaling.undo(seen, farthest=True)
         is_clipped = not structure.are_equal(space, nearest, farthest)

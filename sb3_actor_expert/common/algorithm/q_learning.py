@@ -16,6 +16,7 @@ from sb3_actor_expert.common.algorithm.recording import Recording
 from sb3_actor_expert.common.algorithm.resuming import Resuming
 from sb3_actor_expert.common.algorithm.update import QLearningUpdate, apply_update
 from sb3_actor_expert.common.arguments import check_int
+from sb3_actor_expert.common.devices import training_threads
 from sb3_actor_expert.common.saving.run_state import restore_callbacks
 
 SelfQLearning = TypeVar("SelfQLearning", bound="ContinuousQLearning")
@@ -115,7 +116,7 @@ class ContinuousQLearning(Prediction, Resuming, Exploration, Recording):
         """
         n_steps: Any = math.inf if total_timesteps == math.inf else check_int("total_timesteps", total_timesteps, low=0)
         tb_log_name = tb_log_name or self.name
-        with ExitStack() as stack:
+        with training_threads(), ExitStack() as stack:
             folder = None if checkpoint is None else stack.enter_context(self._open_checkpoint(checkpoint))
             if saved := folder and folder.read():
                 self._restore_run(saved)

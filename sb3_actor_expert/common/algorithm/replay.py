@@ -32,8 +32,6 @@ class Replay(CheckedOffPolicyAlgorithm):
         super()._setup_model()
         self._shock_limiters = ShockLimiter(), ShockLimiter()
         self._buffer_n_steps, self._buffer_gamma = self.n_steps, self.gamma
-        if isinstance(self.replay_buffer, NStepReplayBuffer) and "gamma" not in self.replay_buffer_kwargs:
-            self.replay_buffer.gamma = self.gamma  # Named as the class, it would use a default of its own
 
     def _excluded_save_params(self) -> list[str]:
         own = ["logged_buffer", "_is_offline", "_shock_limiters", "_buffer_n_steps", "_buffer_gamma"]

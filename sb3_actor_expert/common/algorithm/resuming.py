@@ -42,7 +42,7 @@ class Resuming(Persistence):
     def _restore_run(self, state: dict[str, Any]) -> None:
         """All but the callbacks, which ``learn`` has yet to put together."""
         assert self.replay_buffer is not None and self.env is not None
-        attributes, parameters, _ = load_from_zip_file(io.BytesIO(state["model"]), device=self.device)
+        attributes, parameters, _ = load_from_zip_file(io.BytesIO(state["model"]), device="cpu")
         own = {*INCIDENTAL, "_stats_window_size", "observation_space", "action_space", "policy_class", "constraint"}
         vars(self).update({name: value for name, value in (attributes or {}).items() if name not in own})
         self.set_parameters(parameters, device=self.device)

@@ -5,6 +5,7 @@ import torch as th
 
 from sb3_actor_expert.common.critic import Transitions
 from sb3_actor_expert.common.data.batch import Batch
+from sb3_actor_expert.common.networks import is_frozen
 from sb3_actor_expert.common.optim import optimizer_step
 from sb3_actor_expert.common.policies import QPolicy
 from sb3_actor_expert.common.types import Metrics, Scalar
@@ -83,11 +84,12 @@ def apply_update(policy: QPolicy, update: QLearningUpdate, batch: Batch) -> Metr
     critic, networks = policy.critic, policy.trained_networks().values()
     if not any(network.is_frozen for network in networks):  # New statistics would change a frozen network's outputs
         critic.normalizer.update(batch.observations, update.trust)
-    obs, next_obs = critic.encode(batch.observations), critic.encode(batch.next_observations)
+    obs, next_obs = (critic.encode(policy.augment(x)) for x in (batch.observations, batch.next_observations))
 
     # Of all the modules, only a features extractor can have a training mode that matters, such as dropout.
     # Switching is slow, so it is done in here, where a compiled update skips it.
-    extractors = [network.features_extractor.train() for network in networks]
+    # A frozen one keeps its batch norm statistics too.
+    extractors = [network.features_extractor.train(not is_frozen(network.features_extractor)) for network in networks]
     try:
         with th.enable_grad():
             metrics = update.step(

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
+import platformdirs
 import torch as th
 
 _VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
@@ -24,11 +25,14 @@ _MANIFEST = "checksums.json"
 @contextlib.contextmanager
 def verified_cache(key: str) -> Iterator[None]:
     """Inside this, Inductor caches in the folder of ``key``. Other processes that want the same folder wait for it."""
-    from torch._inductor.runtime.cache_dir_utils import cache_dir  # Slow to import
+    from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir  # Slow to import
 
     root = cache_dir()
-    folder = Path(root, "sb3_actor_expert", hashlib.sha256(repr((key, _machine())).encode()).hexdigest()[:32])
-    folder.parent.mkdir(exist_ok=True)
+    # torch's default is in the temporary folder, which a reboot empties
+    folder = (
+        _own_folder(root, lasting=root == default_cache_dir())
+        / hashlib.sha256(repr((key, _machine())).encode()).hexdigest()[:32]
+    )
     with filelock.FileLock(folder.with_suffix(".lock")):
         manifest = folder / _MANIFEST
         # A process that was killed while it compiled has left no manifest
@@ -41,6 +45,16 @@ def verified_cache(key: str) -> Iterator[None]:
         finally:
             os.environ[_VARIABLE] = root
         manifest.write_bytes(_checksums(folder))
+
+
+def _own_folder(root: str, lasting: bool) -> Path:
+    if lasting:
+        with contextlib.suppress(OSError):  # On a cluster, the home folder may be read-only
+            if os.access(folder := platformdirs.user_cache_path("sb3_actor_expert", ensure_exists=True), os.W_OK):
+                return folder
+    folder = Path(root, "sb3_actor_expert")
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 def _machine() -> tuple[object, ...]:

@@ -8,9 +8,10 @@ from typing import Any
 import torch as th
 from torch import nn
 
-from sb3_actor_expert.common.compilation.graph import CompilationError, CompiledFunction, Function
+from sb3_actor_expert.common.compilation.graph import CompilationError, CompiledFunction, Function, as_compilation_error
 from sb3_actor_expert.common.compilation.inputs import map_inputs, split_inputs
-from sb3_actor_expert.common.compilation.snapshot import Snapshot, has_hooks, watch_side_effects
+from sb3_actor_expert.common.compilation.snapshot import Snapshot, has_hooks, watching_side_effects
+from sb3_actor_expert.common.devices import to_device
 
 #: A graph that is called about this many times repays recording it
 CALLS_TO_REPAY = 1000
@@ -88,23 +89,25 @@ class Executor:
 
         inputs, signature = split_inputs(args)
         slot = self._slots[name]
-        if slot.snapshot is None or slot.signature != signature or not slot.snapshot.is_current(module, optimizers):
-            slot.restart(signature)
-        slot.n_calls += 1
-        if slot.compiled is None:
-            try:
-                self._compile_if_due(slot, function, args, module, optimizers)
-            except CompilationError as error:
-                if mode is Mode.REQUIRE:
-                    raise
-                self._failed = True
-                warnings.warn(f"Training eagerly, which is slower, because compiling failed: {error}", stacklevel=2)
+        try:
+            with as_compilation_error():  # All this reads private parts of torch, which a new version may have changed
+                if slot.snapshot is None or slot.signature != signature or not slot.snapshot.is_current(module, optimizers):
+                    slot.restart(signature)
+                slot.n_calls += 1
+                if slot.compiled is None:
+                    self._compile_if_due(slot, function, args, module, optimizers)
+        except CompilationError as error:
+            if mode is Mode.REQUIRE:
+                raise
+            self._failed = True
+            warnings.warn(f"Training eagerly, which is slower, because compiling failed: {error}", stacklevel=2)
+            return _call_eagerly(function, args, module, device)
         if slot.compiled is not None:
             return slot.compiled(inputs)
 
-        had_side_effects = watch_side_effects(module)
-        results = _call_eagerly(function, args, module, device)
-        slot.n_impure_calls = slot.n_impure_calls + 1 if had_side_effects() else 0
+        with watching_side_effects(module) as had_side_effects:
+            results = _call_eagerly(function, args, module, device)
+            slot.n_impure_calls = slot.n_impure_calls + 1 if had_side_effects() else 0
         slot.snapshot = Snapshot(module, optimizers)
         return results
 
@@ -125,5 +128,5 @@ class Executor:
 
 def _call_eagerly(function: Function, args: tuple, module: nn.Module, device: th.device) -> dict[str, th.Tensor]:
     if device.type != "cpu":
-        args = map_inputs(lambda x: x if isinstance(x, float) else x.to(device, non_blocking=True), args)
+        args = map_inputs(lambda x: x if isinstance(x, float) else to_device(x, device), args)
     return function(module, *args)

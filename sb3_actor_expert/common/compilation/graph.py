@@ -7,6 +7,7 @@ optimizers, and the record goes to Inductor. Models of the same shape have the s
 """
 
 import contextlib
+import gc
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +19,9 @@ from torch import nn
 from sb3_actor_expert.common.compilation.cache import verified_cache
 from sb3_actor_expert.common.compilation.inputs import Input, map_inputs
 from sb3_actor_expert.common.compilation.snapshot import state_tensors
+from sb3_actor_expert.common.devices import staged
 
+COMPILED_DEVICES = ("cpu", "cuda")
 # Recording and compiling change process-wide state, and Optuna runs trials in threads
 _LOCK = threading.RLock()
 _KERNELS: dict[str, Callable[..., Sequence[th.Tensor]]] = {}
@@ -28,6 +31,17 @@ Function = Callable[..., dict[str, th.Tensor]]
 
 class CompilationError(RuntimeError):
     """A function cannot be compiled. The model is as it was before the attempt."""
+
+
+@contextlib.contextmanager
+def as_compilation_error() -> Iterator[None]:
+    try:
+        yield
+    except CompilationError:
+        raise
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        raise CompilationError(f"{type(error).__name__}: {first_line}") from error
 
 
 class CompiledFunction:
@@ -44,7 +58,9 @@ class CompiledFunction:
     """
 
     def __init__(self, function: Function, args: tuple, module: nn.Module, optimizers: Sequence[th.optim.Optimizer] = ()):
-        device = next(module.parameters()).device
+        self._device = device = next(module.parameters()).device
+        if device.type not in COMPILED_DEVICES:
+            raise CompilationError(f"only {' and '.join(COMPILED_DEVICES)} are compiled for, not {device.type}")
         examples: list[Input] = []
         map_inputs(examples.append, args)
         self._arguments = [th.as_tensor(example).to(device, copy=True).contiguous() for example in examples]
@@ -57,21 +73,17 @@ class CompiledFunction:
             self._names = list(results)
             return list(results.values())
 
-        try:
-            with _LOCK:
-                with _traceable(optimizers), _unchanged(state_tensors(module, optimizers)):
-                    graph, state = _record(flat_function, self._arguments)
-                inputs = self._inputs = [*self._arguments, *state]  # A CUDA graph does not keep its inputs alive
-                kernel = _compile(graph, inputs)
-            self._run = _capture(kernel, inputs) if device.type == "cuda" else lambda: kernel(*inputs)
-        except Exception as error:
-            first_line = str(error).strip().partition("\n")[0]
-            raise CompilationError(f"{type(error).__name__}: {first_line}") from error
+        with _LOCK, _no_garbage_collection():
+            with _traceable(optimizers), _unchanged(state_tensors(module, optimizers)):
+                graph, state = _record(flat_function, self._arguments)
+            inputs = self._inputs = [*self._arguments, *state]  # A CUDA graph does not keep its inputs alive
+            kernel = _compile(graph, inputs)
+        self._run = _capture(kernel, inputs) if device.type == "cuda" else lambda: kernel(*inputs)
 
     def __call__(self, inputs: list[Input]) -> dict[str, th.Tensor]:
         for index, (argument, value) in enumerate(zip(self._arguments, inputs, strict=True)):
             if not isinstance(value, float):
-                argument.copy_(value, non_blocking=True)
+                argument.copy_(staged(value, self._device), non_blocking=True)
             elif value != self._floats[index]:
                 argument.fill_(value)
                 self._floats[index] = value
@@ -111,7 +123,7 @@ def _record(function: Callable[..., list[th.Tensor]], arguments: list[th.Tensor]
 
 def _compile(graph: th.fx.GraphModule, inputs: list[th.Tensor]) -> Callable[..., Sequence[th.Tensor]]:
     # These are slow to import
-    from torch._inductor import standalone_compile
+    from torch._inductor import config, standalone_compile
     from torch._inductor.cpu_vec_isa import pick_vec_isa
 
     key = repr((graph.code, [(x.shape, x.stride(), x.dtype, x.device) for x in inputs], th.get_num_threads()))
@@ -127,8 +139,12 @@ def _compile(graph: th.fx.GraphModule, inputs: list[th.Tensor]) -> Callable[...,
             "online_softmax": False,
             # Precompiled headers are kept outside the verified cache, and take about as long to build as they save
             "cpp_cache_precompile_headers": False,
+            # The patterns are for transformers, and take seconds to load
+            "pattern_matcher": False,
+            # Testing the compiler on each instruction set takes seconds too, and one that lacks them fails anyway
+            "cpp.vec_isa_ok": True,
         }
-        with verified_cache("the probes of the CPU, which all graphs share"):
+        with verified_cache("the probes of the CPU, which all graphs share"), config.patch(options):
             pick_vec_isa()
         with verified_cache(key), th.no_grad():
             # Unlike `torch._inductor.compile`, this uses the cache on disk
@@ -144,7 +160,9 @@ def _capture(kernel: Callable[..., Sequence[th.Tensor]], inputs: list[th.Tensor]
         # The first call tunes kernels, which a capture forbids. It runs on copies, to leave the model alone.
         kernel(*(x.clone() for x in inputs))
         graph = th.cuda.CUDAGraph()
-        with th.cuda.graph(graph, capture_error_mode="thread_local"):
+        # torch's own capture stream is on the GPU that captured first, and a capture that fails leaves it current
+        capture = th.cuda.graph(graph, stream=th.cuda.Stream(device), capture_error_mode="thread_local")
+        with th.cuda.stream(th.cuda.current_stream(device)), capture:
             outputs = kernel(*inputs)
 
     def replay() -> Sequence[th.Tensor]:
@@ -152,6 +170,18 @@ def _capture(kernel: Callable[..., Sequence[th.Tensor]], inputs: list[th.Tensor]
         return outputs
 
     return replay
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Compiling makes millions of objects, and searching them again and again takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager

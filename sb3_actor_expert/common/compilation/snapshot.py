@@ -1,8 +1,10 @@
 """Notices when a model changes in a way that its compiled graph would miss."""
 
+import contextlib
 import operator
 import random
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -10,18 +12,8 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from torch import nn
-from torch.nn.modules import module as torch_module
-from torch.optim import optimizer as torch_optimizer
 
 _STATELESS_PACKAGES = ("torch", "stable_baselines3", "sb3_actor_expert")
-_GLOBAL_HOOKS = (
-    torch_module._global_forward_hooks,
-    torch_module._global_forward_pre_hooks,
-    torch_module._global_backward_hooks,
-    torch_module._global_backward_pre_hooks,
-    torch_optimizer._global_optimizer_pre_hooks,
-    torch_optimizer._global_optimizer_post_hooks,
-)
 _MODULE_HOOKS = operator.attrgetter("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _OPTIMIZER_HOOKS = operator.attrgetter("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
 _GRADIENT_HOOKS = operator.attrgetter("_backward_hooks")
@@ -34,11 +26,19 @@ def state_tensors(module: nn.Module, optimizers: Sequence[th.optim.Optimizer]) -
     return [*module.parameters(), *module.buffers(), *filter(th.is_tensor, states)]
 
 
+def _global_hooks() -> list[dict]:
+    from torch.nn.modules import module
+    from torch.optim import optimizer
+
+    of_modules = [getattr(module, f"_global_{kind}_hooks") for kind in ("forward", "forward_pre", "backward", "backward_pre")]
+    return [*of_modules, optimizer._global_optimizer_pre_hooks, optimizer._global_optimizer_post_hooks]
+
+
 def has_hooks(module: nn.Module, optimizers: Sequence[th.optim.Optimizer]) -> bool:
     """Whether an update would call Python hooks, which a graph cannot do."""
     of_modules = chain.from_iterable(map(_MODULE_HOOKS, module.modules()))
     of_optimizers = chain.from_iterable(map(_OPTIMIZER_HOOKS, optimizers))
-    return any(chain(_GLOBAL_HOOKS, of_modules, of_optimizers, map(_GRADIENT_HOOKS, module.parameters())))
+    return any(chain(_global_hooks(), of_modules, of_optimizers, map(_GRADIENT_HOOKS, module.parameters())))
 
 
 def _custom_modules(module: nn.Module) -> list[nn.Module]:
@@ -68,7 +68,7 @@ class Snapshot:
 
         attributes = [value for owner in (*owners, *self._groups) for value in owner.values()]
         states = [state for optimizer in optimizers for state in optimizer.state.values()]
-        containers = [*owners, *states, *_GLOBAL_HOOKS, *(value for value in attributes if isinstance(value, dict | list))]
+        containers = [*owners, *states, *_global_hooks(), *(value for value in attributes if isinstance(value, dict | list))]
         # Most of them are empty dicts of hooks, and it is quicker to see that those still are
         self._empty = [container for container in containers if not container]
         self._views = [
@@ -99,13 +99,18 @@ class Snapshot:
         )
 
 
-def watch_side_effects(module: nn.Module) -> Callable[[], bool]:
-    """A test of whether a user's module has since changed an attribute, or drawn from Python's or NumPy's generator."""
+@contextlib.contextmanager
+def watching_side_effects(module: nn.Module) -> Iterator[Callable[[], bool]]:
+    """Gives a test of whether a user's module has since changed an attribute, or drawn from Python's or NumPy's generator."""
     if not _custom_modules(module):
-        return lambda: False
+        yield lambda: False
+        return
 
     def generators() -> str:
         return repr((random.getstate(), np.random.get_state()))
 
-    snapshot, states = Snapshot(module, ()), generators()
-    return lambda: not snapshot.is_current(module, ()) or generators() != states
+    # Other threads, such as Optuna's trials, wait with their own draws. Before NumPy 2.4 this thread's would wait too.
+    lock = np.random.get_bit_generator().lock  # type: ignore[attr-defined]
+    with lock if isinstance(lock, type(threading.RLock())) else contextlib.nullcontext():
+        snapshot, states = Snapshot(module, ()), generators()
+        yield lambda: not snapshot.is_current(module, ()) or generators() != states

@@ -8,7 +8,7 @@ from sb3_actor_expert.common.arguments import check_bool, check_int
 from sb3_actor_expert.common.critic import Critic, Transitions
 from sb3_actor_expert.common.expert.heads import CategoricalValue, ScalarValue
 from sb3_actor_expert.common.expert.layers import EnsembleLayer, InputGain
-from sb3_actor_expert.common.networks import rough_product
+from sb3_actor_expert.common.precision import rough_product
 from sb3_actor_expert.common.types import Product, Scalar
 
 

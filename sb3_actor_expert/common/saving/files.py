@@ -1,6 +1,7 @@
 import contextlib
 import os
 import pickle
+import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ def atomic_write(path: PathOrFile, default_suffix: str = "") -> Iterator[Any]:
     partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
+            if path.exists():  # Before any data is written, since the file may be private
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

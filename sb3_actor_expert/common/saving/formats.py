@@ -11,8 +11,10 @@ from typing import Any
 
 import torch as th
 from stable_baselines3.common.save_util import open_path
+from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from torch import nn
 
+from sb3_actor_expert.common.encoders import DictEncoder, ImageEncoder
 from sb3_actor_expert.common.saving.files import refusing_damage
 from sb3_actor_expert.common.types import PathOrFile
 
@@ -30,7 +32,9 @@ _FORMAT_1_POLICY_DEFAULTS: dict[str, Any] = {
     "layer_norm": True,
     "n_bins": 51,
     "batch_norm": True,
+    "random_shift": 0.0,
 }
+_FORMAT_1_EXTRACTORS = {ImageEncoder: NatureCNN, DictEncoder: CombinedExtractor}
 _FORMAT_1_OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "ActorExpert": {
         "n_components": 4,
@@ -79,7 +83,8 @@ def migrate_model(attributes: dict[str, Any], lineage: list[str]) -> None:
     """
     if attributes.get("_format_version") == 1:
         own_defaults = next((_FORMAT_1_OWN_DEFAULTS[name] for name in lineage if name in _FORMAT_1_OWN_DEFAULTS), {})
-        attributes["_policy_defaults"] = _FORMAT_1_POLICY_DEFAULTS | own_defaults
+        extractor = _FORMAT_1_EXTRACTORS.get(attributes["policy_class"].default_features_extractor)
+        attributes["_policy_defaults"] = _FORMAT_1_POLICY_DEFAULTS | own_defaults | {"features_extractor_class": extractor}
         attributes["_default_rate"] = 1.2e-3
         attributes.pop("action_decay", None)
         if "ActorExpert" in lineage:
