@@ -8,7 +8,7 @@ import yaml
 
 from benchmarks.runner import Run
 from benchmarks.store import ROOT
-from benchmarks.tasks import DM_CONTROL_REPORT, DM_CONTROL_TUNING
+from benchmarks.tasks import DM_CONTROL_REPORT, DM_CONTROL_TUNING, PIXEL_TASKS
 
 LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 ZOO_FILE = "hyperparams/actor_expert.yml"
@@ -45,6 +45,8 @@ def suites(device: str) -> dict[str, list[Run]]:
     restricted = "sb3_actor_expert.envs.RestrictedActions"
     narrow, wide = {"env_wrapper": restricted}, {"env_wrapper": [{restricted: {"intervals": [[-1, -0.3], [0.3, 1]]}}]}
     dm_control = [f"{name}-v0" for name in DM_CONTROL_TUNING + DM_CONTROL_REPORT]
+    pixels = [f"{name}-pixels-v0" for name in PIXEL_TASKS]
+    camera = {"policy": "CnnPolicy", "frame_stack": 3, "env_kwargs": {"shrink": 2}}
     # The peers get the uniform actions that ours has by default
     fading = {"callback": [{"benchmarks.exploration.UniformExploration": {"uniform_steps": BANDIT_STEPS // 2}}]}
     evenly_matched = mixtures | {label: (algo, params | fading) for label, (algo, params) in peers.items()}
@@ -77,6 +79,7 @@ def suites(device: str) -> dict[str, list[Run]]:
         "locomotion": runs("locomotion", ours, LOCOMOTION, 3, 100_000),
         "sac": runs("locomotion", defaults("sac"), LOCOMOTION, 2, 100_000),
         "dm_control": runs("dm_control", ours, dm_control, 3, 50_000, n_evaluations=2, n_eval_episodes=10),
+        "pixels": runs("pixels", ours, pixels, 2, 50_000, task=camera, n_evaluations=2, n_eval_episodes=10),
         "baselines": runs("baselines", baselines, pendulum, 3, 15_000, n_evaluations=3, n_eval_episodes=50),
         "bandit": runs("bandit", evenly_matched, ["BimodalBandit-v0"], 20, BANDIT_STEPS, n_eval_episodes=1),
         "peaks_2d": runs("peaks_2d", mixtures | peers, ["MovingPeaksBandit-v0"], 3, 10_000, n_eval_episodes=100),

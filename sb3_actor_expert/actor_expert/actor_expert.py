@@ -2,6 +2,7 @@ import copy
 from typing import Any, ClassVar, Literal, cast
 
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
@@ -16,6 +17,7 @@ from sb3_actor_expert.common.actions.hybrid import make_actions
 from sb3_actor_expert.common.actions.search import count_elites
 from sb3_actor_expert.common.algorithm.offline import OfflineLearning
 from sb3_actor_expert.common.arguments import check_bool, check_candidates_fit, check_float, check_int, check_rate
+from sb3_actor_expert.common.policies import encodes_images
 from sb3_actor_expert.common.types import ConstraintFunction
 
 
@@ -30,6 +32,7 @@ class ActorExpert(OfflineLearning):
 
     :param effort: How much computing each step gets: ``"low"`` for a cheap simulator, ``"high"`` where steps are costly.
         It only picks the defaults of ``net_arch``, ``batch_size``, ``actor_batch_size`` and ``train_freq``.
+    :param n_steps: When above 1, use n-step returns. By default it is 1, or 3 for one image in the default buffer.
     :param qf_learning_rate: The Expert's learning rate or schedule. By default it is ``learning_rate``.
     :param n_candidates: N, the number of actions tried in each state. By default it is 4, or 12 with discrete parts.
     :param n_uniform_candidates: How many of them are uniform, not drawn from the Actor, so that it can still find other peaks
@@ -76,7 +79,7 @@ class ActorExpert(OfflineLearning):
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
-        n_steps: int = 1,
+        n_steps: int | None = None,
         *,
         effort: Effort = "medium",
         constraint: ConstraintFunction | None = None,
@@ -131,7 +134,7 @@ class ActorExpert(OfflineLearning):
             learning_rate=learning_rate,
             buffer_size=buffer_size,
             learning_starts=learning_starts,
-            batch_size=preset.batch_size if batch_size is None else batch_size,
+            batch_size=batch_size,  # type: ignore[arg-type]
             tau=tau,
             gamma=gamma,
             train_freq=preset.train_freq if train_freq is None else train_freq,
@@ -140,7 +143,7 @@ class ActorExpert(OfflineLearning):
             replay_buffer_class=replay_buffer_class,
             replay_buffer_kwargs=replay_buffer_kwargs,
             optimize_memory_usage=optimize_memory_usage,
-            n_steps=n_steps,
+            n_steps=n_steps,  # type: ignore[arg-type]
             target_policy_noise=target_policy_noise,
             pessimism=pessimism,
             uniform_steps=uniform_steps,
@@ -180,9 +183,15 @@ class ActorExpert(OfflineLearning):
             self.logger.record("train/qf_learning_rate", rates["critic"])
 
     def _resolve_defaults(self) -> None:
-        """Fill in the arguments whose defaults follow the action space."""
-        actions = make_actions(self.action_space)
+        """Fill in the arguments whose defaults follow the spaces."""
+        actions, preset = make_actions(self.action_space), preset_of(self.effort)
+        normalize_images = self.policy_kwargs.get("normalize_images", True)
+        sees_images = encodes_images(self._extractor_class(), self.observation_space, normalize_images)
+        has_plain_buffer = self.replay_buffer_class is None and not self.optimize_memory_usage
         defaults = {
+            "batch_size": preset.image_batch_size if sees_images else preset.batch_size,
+            # An encoder starts from nothing, and one step's reward tells it too little. SB3 has no n-step buffer for a Dict.
+            "n_steps": 3 if sees_images and has_plain_buffer and isinstance(self.observation_space, spaces.Box) else 1,
             # Ascent does not move a discrete choice, so ranking has to do that work too
             "n_candidates": 12 if actions.n_choices else 4,
             "elite_fraction": 1 / 6 if actions.n_choices else 0.5,
@@ -192,10 +201,10 @@ class ActorExpert(OfflineLearning):
         vars(self).update({name: value for name, value in defaults.items() if getattr(self, name) is None})
 
     def _check_arguments(self) -> None:
+        self._resolve_defaults()
         super()._check_arguments()
         if self.qf_learning_rate is not None:
             self.qf_learning_rate = check_rate("qf_learning_rate", self.qf_learning_rate)
-        self._resolve_defaults()
         self.n_candidates = check_int("n_candidates", self.n_candidates)
         self.n_uniform_candidates = check_int("n_uniform_candidates", self.n_uniform_candidates, low=0)
         if self.n_uniform_candidates >= self.n_candidates:

@@ -219,11 +219,14 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         check_buffer_class(self.replay_buffer_class)
         self._check_wrappers(self._vec_normalize_env)
 
+    def _extractor_class(self) -> Any:
+        default = getattr(self.policy_class, "default_features_extractor", None)
+        return self.policy_kwargs.get("features_extractor_class") or default
+
     def _check_wrappers(self, vec_normalize: VecNormalize | None) -> None:
-        extractor = self.policy_kwargs.get("features_extractor_class") or self.policy_class.default_features_extractor  # type: ignore[attr-defined]
         cnn_input = "bytes" if self.policy_kwargs.get("normalize_images", True) else "floats"
         check_vec_normalize(
-            vec_normalize, self.observation_space, cnn_input if extractor in (ImageEncoder, NatureCNN) else None
+            vec_normalize, self.observation_space, cnn_input if self._extractor_class() in (ImageEncoder, NatureCNN) else None
         )
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:

@@ -49,7 +49,7 @@ class ImageEncoder(BaseFeaturesExtractor):
     def forward(self, observations: th.Tensor) -> th.Tensor:
         is_rough = self.training and has_fast_bfloat16(observations)
         with th.autocast("cpu", th.bfloat16, enabled=is_rough, cache_enabled=False):
-            maps = self.cnn((observations - 0.5).contiguous(memory_format=th.channels_last))
+            maps = self.cnn(observations.contiguous(memory_format=th.channels_last))
             features = self.linear(maps.permute(0, 2, 3, 1).flatten(1))
         return self.norm(features.float()).tanh()
 

@@ -16,6 +16,13 @@ from torch import nn
 
 from sb3_actor_expert.common.types import Scalar
 
+#: The statistics span the last third of a young model's batches, and about this many of an old one's
+MAX_SPAN = 30_000
+
+
+def _rate(count: th.Tensor, trust: Scalar) -> th.Tensor:
+    return trust * (3 / (count + 3)).clamp(min=1 / MAX_SPAN)
+
 
 class Standardizer(nn.Module):
     """
@@ -30,8 +37,6 @@ class Standardizer(nn.Module):
     KNEE, LIMIT = 2.0, 16.0
     #: Format 1 did not compress, and clipped here
     LINEAR_LIMIT = 5.0
-    #: The statistics span the last third of a young model's batches, and about this many of an old one's
-    MAX_SPAN = 30_000
     #: This many rows of each batch are enough for them
     N_ROWS = 30
     #: Readings that differ by less than this share of their size differ only by rounding
@@ -74,7 +79,7 @@ class Standardizer(nn.Module):
         median, middle_range, full_range = (lower_median + upper_median) / 2, high - low, readings.amax(0) - readings.amin(0)
         rounding = self.ROUNDING * median.abs()
         spread, varies = th.where(middle_range > rounding, middle_range, full_range) / 3, full_range > rounding
-        rate = trust * (3 / (self.count + 3)).clamp(min=1 / self.MAX_SPAN)
+        rate = _rate(self.count, trust)
 
         self.center.lerp_(median, rate)
         self.variety.lerp_(varies.to(rate.dtype), rate)
@@ -100,6 +105,32 @@ def _ranked(readings: th.Tensor, ranks: list[int]) -> list[th.Tensor]:
     return [readings.where(n_below <= rank, -math.inf).amax(dim=0) for rank in ranks]
 
 
+class Background(nn.Module):
+    """
+    Takes the mean image off each image.
+
+    Most of what a fixed camera sees never changes. Random shifts would turn all that into noise, and drown what does.
+    """
+
+    #: This many rows of each batch are enough for the mean
+    N_ROWS = 4
+
+    count: th.Tensor
+    mean: th.Tensor
+
+    def __init__(self, shape: tuple[int, ...]):
+        super().__init__()
+        self.register_buffer("count", th.zeros(()))
+        self.register_buffer("mean", th.zeros(shape))
+
+    def forward(self, images: th.Tensor) -> th.Tensor:
+        return images.float() - self.mean
+
+    def update(self, images: th.Tensor, trust: Scalar) -> None:
+        self.mean.lerp_(images[: self.N_ROWS].float().mean(dim=0), _rate(self.count, trust))
+        self.count.add_(1)
+
+
 class FromZero(nn.Module):
     """Counts a discrete observation from zero, as SB3's one-hot encoding expects."""
 
@@ -115,21 +146,20 @@ class FromZero(nn.Module):
 
 class ObservationNormalizer(nn.Module):
     """
-    Standardizes the Box parts of an observation, and counts its discrete parts from zero. Images pass through.
+    Standardizes the Box parts of an observation, and counts its discrete parts from zero.
 
     :param space: The observation space
     :param enabled: If False, Box parts pass through too
     :param normalize_images: As in SB3. If False, float images count as images too.
+    :param center_images: Whether images lose their :class:`Background`, or pass through
     """
 
-    def __init__(self, space: spaces.Space, enabled: bool, normalize_images: bool):
+    def __init__(self, space: spaces.Space, enabled: bool, normalize_images: bool, center_images: bool = False):
         super().__init__()
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
-        shapes = {
-            key: part.shape
-            for key, part in parts.items()
-            if enabled and isinstance(part, spaces.Box) and not is_image_space(part, normalized_image=not normalize_images)
-        }
+        boxes = {key: part for key, part in parts.items() if isinstance(part, spaces.Box)}
+        images = {key: part for key, part in boxes.items() if is_image_space(part, normalized_image=not normalize_images)}
+        shapes = {key: part.shape for key, part in boxes.items() if enabled and key not in images}
         shifted = {
             key: part
             for key, part in parts.items()
@@ -138,15 +168,18 @@ class ObservationNormalizer(nn.Module):
         # Not ModuleDicts, which refuse keys such as "joint.angle" and "values"
         self.all_keys, self.box_keys, self.shifted_keys = list(parts), list(shapes), list(shifted)
         self.standardizers = nn.ModuleList(Standardizer(shape) for shape in shapes.values())
+        self.image_keys = list(images) if center_images else []
+        self.backgrounds = nn.ModuleList(Background(images[key].shape) for key in self.image_keys)
         self.shifts = nn.ModuleList(FromZero(part) for part in shifted.values())
 
     def forward(self, obs: PyTorchObs) -> PyTorchObs:
         # In the order of the space, whatever that of the buffer or of the caller
         parts = {key: obs[key] for key in self.all_keys} if isinstance(obs, dict) else {"": obs}
-        for key, module in zip(self.box_keys + self.shifted_keys, (*self.standardizers, *self.shifts), strict=True):
+        modules = *self.standardizers, *self.backgrounds, *self.shifts
+        for key, module in zip(self.box_keys + self.image_keys + self.shifted_keys, modules, strict=True):
             parts[key] = module(parts[key])
         return parts if isinstance(obs, dict) else parts[""]
 
     def update(self, obs: PyTorchObs, trust: Scalar) -> None:
-        for key, standardizer in zip(self.box_keys, self.standardizers, strict=True):
-            standardizer.update(obs[key] if isinstance(obs, dict) else obs, trust)  # type: ignore[operator]
+        for key, module in zip(self.box_keys + self.image_keys, (*self.standardizers, *self.backgrounds), strict=True):
+            module.update(obs[key] if isinstance(obs, dict) else obs, trust)  # type: ignore[operator]

@@ -16,7 +16,7 @@ from sb3_actor_expert.common.actions.hybrid import make_actions
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_widths
 from sb3_actor_expert.common.critic import Critic
 from sb3_actor_expert.common.data.augment import has_images, shift_images
-from sb3_actor_expert.common.encoders import DictEncoder
+from sb3_actor_expert.common.encoders import DictEncoder, ImageEncoder
 from sb3_actor_expert.common.networks import ObservationModel
 from sb3_actor_expert.common.normalization import ObservationNormalizer
 from sb3_actor_expert.common.optim import make_optimizer
@@ -26,6 +26,12 @@ from sb3_actor_expert.common.types import ConstraintFunction, Projection
 
 #: Four pixels of 84, as in DrQ
 DEFAULT_SHIFT = 0.05
+#: Any other extractor may expect images as they are
+OWN_ENCODERS = (ImageEncoder, DictEncoder)
+
+
+def encodes_images(extractor_class: type[BaseFeaturesExtractor], space: spaces.Space, normalize_images: bool) -> bool:
+    return extractor_class is not FlattenExtractor and has_images(space, normalize_images)
 
 
 class QPolicy(ScaledPolicy):
@@ -44,8 +50,8 @@ class QPolicy(ScaledPolicy):
     :param normalize_images: Whether to divide images by 255
     :param optimizer_class: The optimizer to use
     :param optimizer_kwargs: Keyword arguments to pass to the optimizer, excluding the learning rate
-    :param normalize_observations: Whether to standardize Box observations that are not images. By default they are,
-        except for a custom features extractor, which may rely on their units.
+    :param normalize_observations: Whether to standardize Box observations, and to take the mean off the images of the
+        default extractors. By default it does, except for a custom features extractor, which may rely on their units.
     :param normalize_values: Whether to learn values scaled to [-1, 1], so that the reward's units do not matter
     :param random_shift: In training, each image moves at random by up to this share of its side. By default it is 0.05,
         or 0 for ``MlpPolicy``. Pass 0 where the exact position matters.
@@ -91,7 +97,7 @@ class QPolicy(ScaledPolicy):
             optimizer_kwargs=dict(optimizer_kwargs or {}),
         )
         if normalize_observations is None:
-            normalize_observations = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, DictEncoder)
+            normalize_observations = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, *OWN_ENCODERS)
         self.actions = make_actions(action_space)
         if self.actions.n_choices and not self.ranks_samples:
             raise AssertionError(
@@ -115,8 +121,7 @@ class QPolicy(ScaledPolicy):
 
     @property
     def encodes_images(self) -> bool:
-        is_flattened = self.features_extractor_class is FlattenExtractor
-        return not is_flattened and has_images(self.observation_space, self.normalize_images)
+        return encodes_images(self.features_extractor_class, self.observation_space, self.normalize_images)
 
     @property
     def has_one_encoder(self) -> bool:
@@ -124,10 +129,13 @@ class QPolicy(ScaledPolicy):
         return False
 
     def _build(self, learning_rate: float) -> None:
+        center_images = self.normalize_observations and self.features_extractor_class in OWN_ENCODERS
         self.critic = self.make_critic(
             observation_space=self.observation_space,
             action_space=self.action_space,
-            normalizer=ObservationNormalizer(self.observation_space, self.normalize_observations, self.normalize_images),
+            normalizer=ObservationNormalizer(
+                self.observation_space, self.normalize_observations, self.normalize_images, center_images
+            ),
             features_extractor=self.make_features_extractor(),
             normalize_images=self.normalize_images,
             normalize_values=self.normalize_values,
@@ -158,7 +166,7 @@ class QPolicy(ScaledPolicy):
             return target_extractor
 
     def augment(self, obs: PyTorchObs) -> PyTorchObs:
-        """A batch of raw observations, varied in ways that should not change their values."""
+        """A batch of encoded observations, varied in ways that should not change their values."""
         return shift_images(obs, self.observation_space, self.random_shift, self.normalize_images)
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:

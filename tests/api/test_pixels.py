@@ -70,6 +70,18 @@ def test_a_frozen_extractor_keeps_its_weights_and_statistics():
     th.testing.assert_close(dict(model.actor.features_extractor.state_dict()), before, rtol=0, atol=0)
 
 
+def test_the_encoder_sees_what_changes_and_a_custom_one_sees_all():
+    scenery = np.arange(36 * 36, dtype=np.uint8).reshape(IMAGE.shape)
+    high = scenery.copy()
+    high[0, 0] = 200
+    env = gym.wrappers.TransformObservation(SpacesEnv(IMAGE), lambda obs: np.where(obs > 127, high, scenery), IMAGE)
+    model, obs = small(env=env, policy="CnnPolicy").learn(40), th.tensor(high).permute(2, 0, 1)[None]
+    seen = model.critic.encode(obs).flatten()
+    assert 0.2 < seen[0] < 0.6 and seen[1:].abs().max() < 1e-6
+    kwargs = {"features_extractor_class": Pretrained, "normalize_observations": True}
+    assert th.equal(small(env=env, policy="CnnPolicy", policy_kwargs=kwargs).learn(12).critic.encode(obs), obs / 255)
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 7, 7), (2, 20, 130), (3, 224, 224)])
 def test_the_encoder_takes_any_size(shape):
     assert ImageEncoder(spaces.Box(0, 255, shape, np.uint8))(th.rand(2, *shape)).shape == (2, 64)
@@ -101,7 +113,7 @@ def test_only_training_sees_shifted_images(algorithm, space, kwargs, shifts):
     )
     model.train(1)
     stored = model.replay_buffer.observations
-    stored = th.tensor((stored["image"] if space is MIXED else stored)[:11, 0]) / 255
+    stored = model.critic.normalizer.backgrounds[0](th.tensor((stored["image"] if space is MIXED else stored)[:11, 0])) / 255
     assert all((image == stored).flatten(1).all(1).any() for image in seen[0]) != shifts
     obs = sample(model.observation_space, 8)
     np.testing.assert_array_equal(*(model.predict(obs, deterministic=True)[0] for _ in range(2)))
@@ -119,7 +131,13 @@ def test_only_training_sees_shifted_images(algorithm, space, kwargs, shifts):
 @pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")
 def test_the_buffer_gives_what_sb3s_gives_after_it_wraps_round(space, plain, kwargs):
     def trained(buffer_class):
-        arguments = {"buffer_size": 20, "replay_buffer_class": buffer_class, "gradient_steps": 1, "train_freq": 4} | kwargs
+        arguments = {
+            "buffer_size": 20,
+            "replay_buffer_class": buffer_class,
+            "gradient_steps": 1,
+            "train_freq": 4,
+            "n_steps": 1,
+        } | kwargs
         return small(env=stacked(space, n_envs=2), policy=policy_for(space), **arguments).learn(56)
 
     assert_same_weights(trained(None), trained(plain))

@@ -11,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_actor_expert import ActorExpert
 from sb3_actor_expert.common.data.batch import sample_batch
+from sb3_actor_expert.common.data.buffers import recent_rows
 from tests.helpers import Chain, SpacesEnv, assert_same_weights, small
 
 
@@ -135,7 +136,7 @@ def test_batches_prefer_recent_transitions_but_keep_the_old_ones(n_added):
     buffer = small(env=SpacesEnv()).replay_buffer
     for step in range(n_added):
         buffer.add(np.zeros(1), np.zeros(1), np.zeros(1), step, False, [{}])
-    ages = n_added - 1 - sample_batch(buffer, 20_000, None, recency=3.0).rewards.numpy()
+    ages = n_added - 1 - sample_batch(buffer, 20_000, None, recent_rows(buffer, 20_000, recency=3.0)).rewards.numpy()
     assert (ages.min(), ages.max()) == (0, buffer.size() - 1)
     assert (ages >= buffer.size() / 2).mean() == pytest.approx(0.25 / 2 + 0.75 / 2**4, abs=0.01)
 

@@ -1,14 +1,22 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
 from sb3_actor_expert.common.arguments import check_int
 from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
 from sb3_actor_expert.common.data.batch import Batch, mix_batches, normalize_keeping_raw, sample_batch
-from sb3_actor_expert.common.data.buffers import can_sample, count_terminations, count_transitions, set_n_steps
-from sb3_actor_expert.common.data.logged import sample_like
+from sb3_actor_expert.common.data.buffers import (
+    can_sample,
+    count_terminations,
+    count_transitions,
+    recent_rows,
+    samples_uniformly,
+    set_n_steps,
+)
+from sb3_actor_expert.common.data.logged import cumulative_chances, sample_like
 from sb3_actor_expert.common.data.shocks import ShockLimiter
 
 #: A policy that started from logs lets go of their actions over this many steps of its own
@@ -20,6 +28,8 @@ class Replay(CheckedOffPolicyAlgorithm):
 
     #: The transitions that were added, and not collected by ``learn``
     logged_buffer: ReplayBuffer | None = None
+    #: A logged buffer, and its :func:`cumulative_chances`
+    _logged_chances: tuple[ReplayBuffer, np.ndarray] | None = None
     #: How many of ``_n_transitions`` were logged ones
     _n_logged = 0
     #: Whether an episode has ever ended other than at a time limit
@@ -34,7 +44,7 @@ class Replay(CheckedOffPolicyAlgorithm):
         self._buffer_n_steps, self._buffer_gamma = self.n_steps, self.gamma
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["logged_buffer", "_is_offline", "_shock_limiters", "_buffer_n_steps", "_buffer_gamma"]
+        own = ["logged_buffer", "_logged_chances", "_is_offline", "_shock_limiters", "_buffer_n_steps", "_buffer_gamma"]
         return [*super()._excluded_save_params(), *own]
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
@@ -98,12 +108,22 @@ class Replay(CheckedOffPolicyAlgorithm):
         own, logged = (math.sqrt(count_transitions(buffer)) for buffer in self._buffers())
         return min(round(batch_size * max(own / (own + logged), (1 - self._anchor()) / 2)), batch_size - 1)
 
+    def _choose_rows(self, buffer: ReplayBuffer, n_rows: int) -> np.ndarray | None:
+        """None leaves it to the buffer."""
+        if not samples_uniformly(buffer):
+            return None
+        if buffer is self.logged_buffer:
+            if self._logged_chances is None or self._logged_chances[0] is not buffer:
+                self._logged_chances = buffer, cumulative_chances(buffer)
+            return self._logged_chances[1].searchsorted(np.random.random(n_rows))
+        return recent_rows(buffer, n_rows, self.recency) if self.recency and not self._is_offline else None
+
     def _sample_from(self, buffer: ReplayBuffer, n_rows: int, limit_shocks: ShockLimiter) -> Batch:
-        env, recency = self._vec_normalize_env, 0.0 if buffer is self.logged_buffer or self._is_offline else self.recency
+        env, rows = self._vec_normalize_env, self._choose_rows(buffer, n_rows)
         if env is None or self.constraint is None:
-            batch = sample_batch(buffer, n_rows, env, recency)
+            batch = sample_batch(buffer, n_rows, env, rows)
         else:
-            batch = normalize_keeping_raw(sample_batch(buffer, n_rows, None, recency), env)
+            batch = normalize_keeping_raw(sample_batch(buffer, n_rows, None, rows), env)
         return limit_shocks(batch, buffer, env) if self.policy.normalize_values else batch
 
 

@@ -84,7 +84,7 @@ def apply_update(policy: QPolicy, update: QLearningUpdate, batch: Batch) -> Metr
     critic, networks = policy.critic, policy.trained_networks().values()
     if not any(network.is_frozen for network in networks):  # New statistics would change a frozen network's outputs
         critic.normalizer.update(batch.observations, update.trust)
-    obs, next_obs = (critic.encode(policy.augment(x)) for x in (batch.observations, batch.next_observations))
+    obs, next_obs = (policy.augment(critic.encode(x)) for x in (batch.observations, batch.next_observations))
 
     # Of all the modules, only a features extractor can have a training mode that matters, such as dropout.
     # Switching is slow, so it is done in here, where a compiled update skips it.

@@ -6,7 +6,6 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_actor_expert.common.data.buffers import recent_rows, samples_uniformly
 from sb3_actor_expert.common.structure import map_parts
 
 _CPU = th.device("cpu")
@@ -39,15 +38,12 @@ def first_rows(observations: PyTorchObs, n: int) -> PyTorchObs:
     return map_parts(lambda part: part[:n], observations)
 
 
-def sample_batch(buffer: ReplayBuffer, batch_size: int, env: VecNormalize | None, recency: float = 0.0) -> Batch:
-    """:param recency: See :func:`recent_rows`. A buffer that chooses its own rows is left to do so."""
+def sample_batch(buffer: ReplayBuffer, batch_size: int, env: VecNormalize | None, rows: np.ndarray | None = None) -> Batch:
+    """:param rows: Those to take. By default the buffer chooses."""
     # A buffer copies its samples to its device, and a copy to a GPU would wait until the previous update has finished
     device, buffer.device = buffer.device, _CPU
     try:
-        if recency and samples_uniformly(buffer):
-            samples = buffer._get_samples(recent_rows(buffer, batch_size, recency), env=env)
-        else:
-            samples = buffer.sample(batch_size, env=env)
+        samples = buffer.sample(batch_size, env=env) if rows is None else buffer._get_samples(rows, env=env)
     finally:
         buffer.device = device
     batch = Batch._make(getattr(samples, name, None) for name in Batch._fields)

@@ -103,8 +103,11 @@ def migrate_policy_arguments(arguments: dict[str, Any], make_normalizer: Callabl
     """The constructor's arguments from a policy's file, or an Actor's, in the current format."""
     if "normalizer" in arguments:
         # An Actor's file pickles it, with the attributes that it had then. Its statistics come with the weights.
-        enabled = len(arguments["normalizer"].standardizers) > 0
-        arguments["normalizer"] = make_normalizer(arguments["observation_space"], enabled, arguments["normalize_images"])
+        enabled, center_images = (
+            len(getattr(arguments["normalizer"], name, ())) > 0 for name in ("standardizers", "backgrounds")
+        )
+        space, normalize_images = arguments["observation_space"], arguments["normalize_images"]
+        arguments["normalizer"] = make_normalizer(space, enabled, normalize_images, center_images)
     return _without_averaging(arguments)
 
 
