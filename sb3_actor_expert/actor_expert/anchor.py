@@ -16,7 +16,7 @@ from sb3_actor_expert.common.networks import row_of_largest
 from sb3_actor_expert.common.types import Scalar
 
 #: A logged action counts e times as much for each 1 / SHARPNESS standard deviations of advantage, up to a limit in them
-SHARPNESS, MAX_ADVANTAGE = 1.5, 2.0
+SHARPNESS, MAX_ADVANTAGE = 0.5, 2.0
 #: A logged action climbs Q by this share of its distance from the Actor's nearest component. So the policy moves only as
 #: far as the data varies, and a controller that never varies is copied.
 REACH = 0.5

@@ -119,7 +119,8 @@ def test_a_file_with_parts(tmp_path):
     assert model.logged_buffer.actions[-1, 0].tolist() == [1, 1]
 
 
-def test_n_step_returns_stop_at_ends_and_at_gaps():
+def test_n_step_returns_stop_at_ends_and_at_gaps(monkeypatch):
+    monkeypatch.setattr("sb3_actor_expert.common.data.favouring.BEST_OVER_WORST", 1.0)
     data = {key: np.delete(column, 5, axis=0) for key, column in log(8).items()}
     model = small(env=PLANT, n_steps=3, gamma=0.5).add_data(data).learn_offline(1)
     batch = model._sample(200)

@@ -81,3 +81,14 @@ def test_a_custom_buffers_discounts_survive_mixing():
 
     model = small(env=SpacesEnv(), gamma=0.5, replay_buffer_class=Discounting).add_demonstrations(lambda _: 0, 9)
     assert sorted(model.learn_offline(0).learn(9)._sample(4).discounts.flatten()) == [0.25, 0.25, 0.5, 0.5]
+
+
+def test_better_episodes_are_favoured_only_over_others_in_the_same_states():
+    # Each episode is one step. The hard state pays less whatever is done, and has only poor episodes.
+    easy, hard = np.zeros((300, 1)), np.ones((100, 1))
+    obs, rewards = np.concatenate([easy, hard]), np.concatenate([np.tile([0, 0, 1], 100), np.full(100, -0.1)])
+    ends = {"terminations": np.ones(400, bool), "truncations": np.zeros(400, bool)}
+    data = {"observations": obs, "actions": np.zeros((400, 1)), "rewards": rewards, "next_observations": obs} | ends
+    drawn = small(env=SpacesEnv()).add_data(data)._sample(20_000).rewards.numpy()
+    assert (drawn < 0).mean() == pytest.approx(0.25, abs=0.01)
+    assert (drawn == 1).mean() == pytest.approx(0.75, abs=0.015)

@@ -16,7 +16,8 @@ from sb3_actor_expert.common.data.buffers import (
     samples_uniformly,
     set_n_steps,
 )
-from sb3_actor_expert.common.data.logged import cumulative_chances, sample_like
+from sb3_actor_expert.common.data.favouring import cumulative_chances
+from sb3_actor_expert.common.data.logged import sample_like
 from sb3_actor_expert.common.data.shocks import ShockLimiter
 
 #: A policy that started from logs lets go of their actions over this many steps of its own

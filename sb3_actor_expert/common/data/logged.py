@@ -10,8 +10,6 @@ from sb3_actor_expert.common import structure
 from sb3_actor_expert.common.data.validation import Dataset
 
 _HER_SETTINGS = ("n_sampled_goal", "goal_selection_strategy")
-#: A row of the best logged episode is drawn this many times as often as one of the worst
-BEST_OVER_WORST = 50.0
 
 
 def extend_logged(logged: ReplayBuffer | None, dataset: Dataset, like: ReplayBuffer) -> ReplayBuffer:
@@ -26,22 +24,6 @@ def extend_logged(logged: ReplayBuffer | None, dataset: Dataset, like: ReplayBuf
         lengths = np.diff(ends, prepend=0)
         buffer.ep_start, buffer.ep_length = (x.repeat(lengths)[:, None] for x in (ends - lengths, lengths))
     return buffer
-
-
-def cumulative_chances(logged: ReplayBuffer) -> np.ndarray:
-    """
-    The chance of drawing each row, summed over the rows up to it. It grows with the rank of the episode's return.
-
-    One step hardly shows which controller is better, but a whole episode does. Where several have acted in the same
-    states, the best one's actions then outnumber the rest, and states that only poor episodes reached are still learned.
-    """
-    episodes = np.cumsum(logged.dones.ravel(), dtype=int) - logged.dones.ravel().astype(int)
-    returns, lengths = np.bincount(episodes, logged.rewards.ravel()), np.bincount(episodes)
-    _, levels = np.unique(returns, return_inverse=True)
-    n_rows = np.bincount(levels, lengths)
-    ranks = (n_rows.cumsum() - n_rows / 2) / len(episodes)
-    totals = np.cumsum(BEST_OVER_WORST ** ranks[levels][episodes])
-    return totals / totals[-1]
 
 
 def sample_like(logged: ReplayBuffer, like: ReplayBuffer) -> None:
