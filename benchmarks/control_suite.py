@@ -3,7 +3,7 @@
 import pandas as pd
 
 from benchmarks.report import distinct, summarize, write_table
-from benchmarks.tasks import DM_CONTROL_REPORT, DM_CONTROL_TUNING
+from benchmarks.tasks import DM_CONTROL_REPORT, DM_CONTROL_TUNING, PIXEL_TASKS
 
 #: Means at 100,000 simulator steps, from the per-seed files of https://github.com/dojeon-ai/SimbaV2
 PUBLISHED = pd.DataFrame(
@@ -13,6 +13,16 @@ PUBLISHED = pd.DataFrame(
     },
     index=DM_CONTROL_TUNING + DM_CONTROL_REPORT,
 )
+#: From 84 x 84 pixels, at 100,000 simulator steps
+DRQ_V2 = dict(zip(PIXEL_TASKS, [626, 325, 359], strict=True))
+
+
+def report_pixels(results: pd.DataFrame) -> None:
+    groups = results.groupby(results["env"].str.removesuffix("-pixels-v0").rename("task"), sort=False)
+    table = groups["final"].agg(**{"Actor-Expert, 42 x 42": summarize, "seeds": "count"})
+    table.insert(1, "DrQ-v2, 84 x 84, published", table.index.map(DRQ_V2))
+    table["minutes a run"] = groups["seconds"].agg(lambda runs: round(runs.str[-1].mean() / 60))
+    write_table("pixels", table.assign(commit=groups["commit"].agg(distinct)).reset_index())
 
 
 def report(results: pd.DataFrame) -> None:

@@ -2,6 +2,8 @@
 
 import argparse
 import functools
+import os
+import re
 import statistics
 import subprocess
 import sys
@@ -18,8 +20,11 @@ from gymnasium import spaces
 from stable_baselines3 import SAC, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv, FakeImageEnv
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
+from benchmarks import store
+from benchmarks.clock import cpu_seconds
+from benchmarks.isolation import empty_compile_cache
 from benchmarks.report import write_table
 from sb3_actor_expert import ActorExpert
 from sb3_actor_expert.common.algorithm.update import apply_update
@@ -52,6 +57,10 @@ def cheetahs(n_envs: int = 1) -> Any:
     return make_vec_env("HalfCheetah-v5", n_envs)
 
 
+def stacked_frames(side: int) -> Any:
+    return VecFrameStack(make_vec_env(lambda: FakeImageEnv(2, side, side, 3, discrete=False)), 3)
+
+
 GOALS = {"env": lambda: BitFlippingEnv(16, continuous=True), "policy": "MultiInputPolicy"}
 SETTINGS: dict[str, dict[str, Any]] = {
     "defaults": {},
@@ -64,7 +73,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "`VecNormalize`": {"env": lambda: VecNormalize(cheetahs())},
     "Dict observations": GOALS,
     "HER": GOALS | {"replay_buffer_class": HerReplayBuffer},
-    "`CnnPolicy`, 64 x 64 x 3": {"env": lambda: FakeImageEnv(2, 64, 64, 3, discrete=False), "policy": "CnnPolicy"},
+    "`CnnPolicy`, 9 x 84 x 84": {"env": functools.partial(stacked_frames, 84), "policy": "CnnPolicy"},
+    "`CnnPolicy`, 9 x 128 x 128": {"env": functools.partial(stacked_frames, 128), "policy": "CnnPolicy"},
 }
 
 
@@ -83,7 +93,7 @@ def seconds_a_call(calls: list[Callable[[], Any]]) -> list[float]:
 def warmed_up(algorithm: Any, env: Callable[[], Any] = cheetahs, policy: str = "MlpPolicy", **kwargs: Any) -> Any:
     # A long run compiles by default, but these are too short to
     kwargs |= {"compile": True} if algorithm is ActorExpert else {}
-    model = algorithm(policy, env(), buffer_size=10_000, seed=0, device="cpu", **kwargs)
+    model = algorithm(policy, env(), buffer_size=10_000, seed=0, device="cpu", **{"gradient_steps": 1} | kwargs)
     return model.learn(model.learning_starts + 4 * model.n_envs)
 
 
@@ -99,10 +109,11 @@ def stepper(model: Any) -> Callable[[], None]:
     return step
 
 
-def learn_rows() -> Iterator[Row]:
-    for name, setting in SETTINGS.items():
-        kwargs = dict(setting)
-        th.set_num_threads(kwargs.pop("threads", 1))
+def learn_rows(names: list[str]) -> Iterator[Row]:
+    for name in names:
+        kwargs = dict(SETTINGS[name])
+        th.set_num_threads(n_threads := kwargs.pop("threads", 1))
+        os.environ["OMP_NUM_THREADS"] = str(n_threads)
         yield name, [stepper(warmed_up(algorithm, **kwargs)) for algorithm in ALGORITHMS]
 
 
@@ -152,13 +163,36 @@ def matrix_limit() -> pd.DataFrame:
     return pd.DataFrame({"": names} | {name: values.round().astype(int) for name, values in columns.items()})
 
 
+def first_minute() -> pd.DataFrame:
+    """The README's example in a new process, in CPU seconds."""
+
+    def seconds(package: str, name: str) -> float:
+        start = cpu_seconds()
+        script = f"from {package} import {name}; {name}('MlpPolicy', 'Pendulum-v1').learn(8000)"
+        subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+        return cpu_seconds() - start
+
+    with empty_compile_cache():
+        times = {f"Actor-Expert, {cache} cache": seconds("sb3_actor_expert", "ActorExpert") for cache in ("empty", "warm")}
+    times["SB3 SAC"] = seconds("stable_baselines3", "SAC")
+    rows = [[name, f"{time:.0f}", f"{times['SB3 SAC'] / time:.1f}x"] for name, time in times.items()]
+    return pd.DataFrame(rows, columns=["", "seconds", "speed"])
+
+
 def main() -> None:
-    parts = {"learn": lambda: compare(learn_rows()), "calls": lambda: compare(call_rows()), "limit": matrix_limit}
+    parts = {
+        "learn": lambda: compare(learn_rows([name for name in SETTINGS if re.search(args.settings, name)])),
+        "calls": lambda: compare(call_rows()),
+        "limit": matrix_limit,
+        "first_minute": first_minute,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    for name in parser.parse_args().parts:
+    parser.add_argument("--settings", default="", help="a regular expression that picks the rows of `learn`")
+    args = parser.parse_args()
+    for name in args.parts:
         th.set_num_threads(1)
-        write_table(f"interfaces_{name}", parts[name]())
+        write_table(f"interfaces_{name}", parts[name]().assign(commit=store.provenance()["commit"]))
 
 
 if __name__ == "__main__":

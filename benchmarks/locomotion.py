@@ -2,11 +2,10 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from scipy import stats
 
 from benchmarks import store
-from benchmarks.report import write_figure, write_table
+from benchmarks.report import draw_panels, write_table
 from benchmarks.suites import LOCOMOTION
 
 STEPS = 100_000
@@ -79,16 +78,10 @@ def report_times(ours: pd.DataFrame) -> None:
 
 
 def draw_runs(agents: dict[str, pd.DataFrame]) -> None:
-    figure = Figure(figsize=(11, 2.8), layout="constrained")
-    for task, ax in zip(LOCOMOTION, figure.subplots(1, len(LOCOMOTION)), strict=True):
-        for index, (name, results) in enumerate(agents.items()):
-            for run in results[results["env"] == task].itertuples():
-                ax.plot(np.linspace(0, run.steps / 1000, len(run.returns) + 1)[1:], run.returns, color=f"C{index}", label=name)
-        ax.axhline(PUBLISHED.loc[task, "SAC"], color="gray", linestyle=":", label="SAC at 100,000 steps, published for v4")
-        ax.set(title=task, xlabel="thousands of steps", xlim=0, ylabel="return" * (task == LOCOMOTION[0]))
-    lines = {line.get_label(): line for ax in figure.axes for line in ax.lines}
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines), frameon=False)
-    write_figure("locomotion", figure)
+    runs = pd.concat(results.assign(name=name) for name, results in agents.items())
+    runs["x"] = [np.linspace(0, run.steps / 1000, len(run.returns) + 1)[1:] for run in runs.itertuples()]
+    published = PUBLISHED["SAC"].rename("SAC at 100,000 steps, published for v4")
+    draw_panels("locomotion", runs, LOCOMOTION, "thousands of steps", published)
 
 
 def report(ours: pd.DataFrame, sac: pd.DataFrame) -> None:

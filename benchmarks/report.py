@@ -21,12 +21,13 @@ def distinct(values: pd.Series) -> str:
     return ", ".join(values.unique())
 
 
-def write_table(name: str, table: pd.DataFrame) -> None:
+def write_table(name: str, table: pd.DataFrame) -> str:
     rows = [list(table.columns), ["---"] * len(table.columns), *table.fillna("not run").to_numpy().tolist()]
     text = "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
     GENERATED.mkdir(exist_ok=True)
     (GENERATED / f"{name}.md").write_text(text)
     print(text)
+    return text
 
 
 def draw_curves(ax: Axes, results: pd.DataFrame, names: list[str], legend: bool) -> None:
@@ -40,6 +41,24 @@ def draw_curves(ax: Axes, results: pd.DataFrame, names: list[str], legend: bool)
     if legend:
         handles = [ax.plot([], [], color=color)[0] for color in seaborn.color_palette(n_colors=len(names))]
         ax.figure.legend(handles, names, loc="outside upper center", ncols=len(names), frameon=False)
+
+
+def draw_panels(name: str, results: pd.DataFrame, tasks: list[str], x_label: str, marks: pd.Series | None = None) -> None:
+    """
+    A panel for each task, with each run's ``returns`` against its ``x``, in the colour of its ``name``.
+
+    :param marks: A return for each task, to draw as a line that has the name of the series
+    """
+    figure, names = Figure(figsize=(11 if len(tasks) > 1 else 7, 2.8), layout="constrained"), list(results["name"].unique())
+    for task, ax in zip(tasks, figure.subplots(1, len(tasks), squeeze=False)[0], strict=True):
+        for run in results[results["env"] == task].itertuples():
+            ax.plot(run.x, run.returns, ".-", color=f"C{names.index(run.name)}", label=run.name)
+        if marks is not None:
+            ax.axhline(marks[task], color="gray", linestyle=":", label=marks.name)
+        ax.set(title=task, xlabel=x_label, xlim=0, ylabel="return" * (task == tasks[0]))
+    lines = {line.get_label(): line for ax in figure.axes for line in ax.lines}
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines), frameon=False)
+    write_figure(name, figure)
 
 
 def write_figure(name: str, figure: Figure) -> None:

@@ -57,6 +57,8 @@ def main() -> None:
             locomotion.report(ours, sac)
         if len(results["dm_control"]):
             control_suite.report(results.pop("dm_control"))
+        if len(results["pixels"]):
+            control_suite.report_pixels(results.pop("pixels"))
     for name, finished in results.items():
         if len(finished):
             report(name if args.device == "cpu" else f"{name}_{args.device}", finished)

@@ -7,9 +7,9 @@ import tempfile
 import pandas as pd
 
 from benchmarks import store
+from benchmarks.clock import cpu_seconds
 from benchmarks.isolation import empty_compile_cache
 from benchmarks.report import write_table
-from benchmarks.runner import cpu_seconds
 
 #: Steps a trial, and trials. The first trains eagerly, and the second compiles.
 BUDGETS = [(1_000, 6), (10_500, 3)]

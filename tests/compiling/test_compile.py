@@ -103,7 +103,9 @@ def test_files_cross_compile_modes(tmp_path):
     )
 
 
-def test_every_algorithm_records_faithfully(algorithm, uncompiled_graphs):
+def test_every_algorithm_records_faithfully(algorithm, uncompiled_graphs, monkeypatch):
+    monkeypatch.setattr("sb3_actor_expert.common.precision.HAS_BFLOAT16", False)  # It would magnify rounding
+
     def train(compile):
         env = SpacesEnv(spaces.Dict(image=IMAGE, mode=spaces.Discrete(3), joints=spaces.Box(-1, 1, (2,))))
         return make(algorithm, env=env, policy="MultiInputPolicy", compile=compile).learn(14)

@@ -1,5 +1,6 @@
 """Files of every release open whole, whatever the defaults have become."""
 
+import copy
 import inspect
 import io
 import json
@@ -15,7 +16,7 @@ from sb3_actor_expert.actor_expert import Actor, ActorExpertPolicy
 from sb3_actor_expert.common.networks import HiddenLayerExtractor
 from tests.fixtures import golden
 from tests.fixtures.write import FOLDER, MODELS, N_UPDATES
-from tests.helpers import ALGORITHMS, PRESETS, SpacesEnv, assert_same_weights, small
+from tests.helpers import ALGORITHMS, IMAGE, PRESETS, SpacesEnv, assert_same_weights, small
 
 FILES = [
     pytest.param(folder, name, id=f"{folder.name}/{name}") for folder in sorted(FOLDER.glob("format_*")) for name in MODELS
@@ -85,6 +86,17 @@ def test_files_do_not_notice_new_defaults(folder, name, monkeypatch):
     before = load_and_train()
     change_every_default(monkeypatch, algorithm_of(name))
     assert_same_weights(load_and_train(), before)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("format_*/frames.pkl")), ids=lambda path: path.parent.name)
+def test_a_released_buffer_of_frames_opens_whole(path):
+    model, images = small(env=SpacesEnv(IMAGE), policy="CnnPolicy"), copy.deepcopy(IMAGE)
+    model.load_replay_buffer(path)
+    images.seed(0)
+    expected = np.stack([images.sample() for _ in range(4)]).transpose(0, 3, 1, 2)
+    np.testing.assert_array_equal(model.replay_buffer.observations[:3, 0], expected[:3])
+    np.testing.assert_array_equal(model.replay_buffer.next_observations[:3, 0], expected[1:])
+    assert model.learn(12).replay_buffer.full
 
 
 def test_set_parameters_takes_a_released_file():
