@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test quick docs
 
 demo: .venv/zoo.installed
-	$(BIN)/sb3-actor-expert train --algo actor_expert --env Pendulum-v1 --progress --eval-freq 2000 --eval-episodes 10 --verbose 0 --num-threads 1
+	$(BIN)/sb3-actor-expert train --algo actor_expert --env Pendulum-v1 --progress --eval-freq 2000 --eval-episodes 10 --verbose 0
 
 test: .venv/tests.installed
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from sb3_actor_expert.baselines.qt_opt import QTOpt
     from sb3_actor_expert.baselines.wire_fitting import WireFitting
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["NAF", "PICNN", "ActorExpert", "QTOpt", "WireFitting", "envs"]
 
