@@ -46,7 +46,7 @@ def suites(device: str) -> dict[str, list[Run]]:
     narrow, wide = {"env_wrapper": restricted}, {"env_wrapper": [{restricted: {"intervals": [[-1, -0.3], [0.3, 1]]}}]}
     dm_control = [f"{name}-v0" for name in DM_CONTROL_TUNING + DM_CONTROL_REPORT]
     pixels = [f"{name}-pixels-v0" for name in PIXEL_TASKS]
-    camera = {"policy": "CnnPolicy", "frame_stack": 3, "env_kwargs": {"shrink": 2}}
+    camera = {"policy": "CnnPolicy", "frame_stack": 3}
     # The peers get the uniform actions that ours has by default
     fading = {"callback": [{"benchmarks.exploration.UniformExploration": {"uniform_steps": BANDIT_STEPS // 2}}]}
     evenly_matched = mixtures | {label: (algo, params | fading) for label, (algo, params) in peers.items()}

@@ -52,7 +52,7 @@ class FromPixels(gym.ObservationWrapper):
 
     SIDE = 84
 
-    def __init__(self, name: str, shrink: int = 1):
+    def __init__(self, name: str, shrink: int = 2):
         super().__init__(task := DeepMindControl(name))
         self.physics, self.shrink = task.task.physics, shrink
         self.physics.model.vis.quality.offsamples = 0
