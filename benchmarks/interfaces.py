@@ -28,7 +28,6 @@ from benchmarks.isolation import empty_compile_cache
 from benchmarks.report import write_table
 from sb3_actor_expert import ActorExpert
 from sb3_actor_expert.common.algorithm.update import apply_update
-from sb3_actor_expert.common.data.batch import sample_batch
 
 N_WINDOWS = 5
 WINDOW_SECONDS = 0.3
@@ -154,7 +153,7 @@ def compare(rows: Iterator[Row]) -> pd.DataFrame:
 def matrix_limit() -> pd.DataFrame:
     model, square = warmed_up(ActorExpert), th.randn(1024, 1024)
     with th.profiler.profile(with_flops=True) as profile:
-        apply_update(model.policy, model.make_update(), sample_batch(model.replay_buffer, model.batch_size, None))
+        apply_update(model.policy, model.make_update(), model._sample(model.batch_size))
     flops = np.array([sum(event.flops for event in profile.events() if event.name.endswith("mm")), 2 * len(square) ** 3])
     seconds = np.array(seconds_a_call([lambda: model.train(1), lambda: square @ square]))
     rates = flops / seconds / 1e9

@@ -12,7 +12,7 @@ from benchmarks.tasks import DM_CONTROL_REPORT, DM_CONTROL_TUNING, PIXEL_TASKS
 
 LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 ZOO_FILE = "hyperparams/actor_expert.yml"
-ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0"]
+ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0", "Swimmer-v5"]
 BANDIT_STEPS = 750
 N_ACTIONS_EPISODES = 50
 

@@ -11,8 +11,8 @@ from benchmarks.clock import cpu_seconds
 from benchmarks.isolation import empty_compile_cache
 from benchmarks.report import write_table
 
-#: Steps a trial, and trials. The first trains eagerly, and the second compiles.
-BUDGETS = [(1_000, 6), (10_500, 3)]
+#: Steps a trial, and trials
+BUDGETS = [(5_000, 8)]
 
 
 def time_study(algo: str, steps: int, trials: int) -> int:

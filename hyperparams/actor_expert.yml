@@ -43,9 +43,10 @@ Gantry-v0:
   n_timesteps: 10000
   constraint: sb3_actor_expert.envs.limit_acceleration
 
-# A stroke pays off long after it starts. This entry has not been run.
+# A stroke pays off long after it starts.
 Swimmer-v5: &swimmer
   <<: *default
+  n_timesteps: 60000
   gamma: 0.999
   n_steps: 5
 

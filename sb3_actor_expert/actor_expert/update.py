@@ -57,9 +57,10 @@ class ActorExpertUpdate(QLearningUpdate):
                 q = preferences.tethered(q, transitions.actions[:n_states], self.anchor)
 
             candidates = self.find_candidates(preferences.small(q, self.caution), mixture, policy.actions, project)
-            values = q(project(candidates))
+            values = q(feasible := project(candidates))
             elite_values, elites = select_elites(values, candidates, self.n_elites)
-            owners = self.find_owners(q, mixture, project(elites), elite_values, project)
+            _, feasible_elites = select_elites(values, feasible, self.n_elites)
+            owners = self.find_owners(q, mixture, feasible_elites, elite_values, project)
         loss = -(preferences.state_weights(self.focus) * mixture.log_prob(elites, among=owners)).mean()
         if self.anchor is not None:
             loss = loss.lerp(anchor_loss(policy, batch, transitions.features, self.pessimism), self.anchor)

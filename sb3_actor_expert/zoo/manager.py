@@ -67,7 +67,10 @@ class Manager(ResumableManager):
             if "." not in path:
                 raise ValueError(f"`constraint` must be the dotted path of a function, such as plant.limits, not {path!r}")
             hyperparams["constraint"] = get_class_by_name(path)
-        return super()._preprocess_hyperparams(hyperparams)
+        result = super()._preprocess_hyperparams(hyperparams)
+        if self._eval_env_kwargs_args is None:  # The zoo would evaluate without the file's `env_kwargs`
+            self.eval_env_kwargs = self.env_kwargs
+        return result
 
     def _chosen_policy_kwargs(self) -> Iterable[str]:
         """The names of those that the command line sets, and not only the file."""

@@ -11,6 +11,8 @@ from sb3_actor_expert import NAF, PICNN, ActorExpert, QTOpt, WireFitting
 from sb3_actor_expert.common.algorithm import ContinuousQLearning
 from sb3_actor_expert.zoo.search_space import SearchSpace, choice, log_uniform
 
+#: About how many times a search compiles
+N_SHAPES = 3
 _SIZES: dict[str, dict[str, Any]] = {
     "small": {"batch_size": 64, "policy_kwargs.net_arch": [64, 64]},
     "medium": {"batch_size": 112, "policy_kwargs.net_arch": [128, 128]},

@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_actor_expert.zoo import studies
 from sb3_actor_expert.zoo.config import evaluate_nested
 from sb3_actor_expert.zoo.manager import Manager
-from sb3_actor_expert.zoo.registry import ALGORITHMS
+from sb3_actor_expert.zoo.registry import ALGORITHMS, N_SHAPES
 from sb3_actor_expert.zoo.search_space import merge
 
 
@@ -124,7 +124,8 @@ class TuningManager(Manager):
 
     def _make_trial_model(self, trial: optuna.Trial, **kwargs: Any) -> BaseAlgorithm:
         try:
-            model = ALGOS[self.algo](**kwargs)
+            model: Any = ALGOS[self.algo](**kwargs)
+            model._n_sharing_runs = max((self.max_total_trials or self.n_trials) / N_SHAPES, 1)
             self.add_data(model)
             self.learn_offline(model)
         except ValueError as error:  # A sampled value clashes with a fixed one, or it diverged offline

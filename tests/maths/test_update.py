@@ -51,16 +51,16 @@ def linear_model(pessimism):
     return model
 
 
-@pytest.mark.parametrize("discounts", [None, np.array([0.5, 0.7])], ids=["one step", "n steps"])
 @pytest.mark.parametrize(("pessimism", "combine"), [(1, np.min), (0, np.mean)])
-def test_an_update_by_hand(discounts, pessimism, combine, monkeypatch):
+def test_an_update_by_hand(pessimism, combine, monkeypatch):
     model, noise = linear_model(pessimism), np.array([[-1.0, 0.3], [0.5, -2.0], [1.5, 0.0], [0.1, 1.0]])
     monkeypatch.setattr(th, "randn", lambda *_, **__: th.tensor(noise, dtype=th.float32)[..., None])
-    batch = Batch(*map(column, (S, A, R, NEXT_S, DONE)), None if discounts is None else column(discounts))
+    discounts = np.array([0.5, 0.7])
+    batch = Batch(*map(column, (S, A, R, NEXT_S, DONE, discounts)))
     metrics = apply_update(model.policy, model.make_update(), batch)
 
     next_values = combine(TARGET @ [NEXT_S, np.tanh(SLOPE * NEXT_S + OFFSET), [1, 1]], axis=0)
-    targets = R + (GAMMA if discounts is None else discounts) * (1 - DONE) * next_values
+    targets = R + discounts * (1 - DONE) * next_values
     inputs = np.array([S, A, [1, 1]])
     errors = ONLINE @ inputs - targets
     online = ONLINE - RATE * 2 * errors @ inputs.T / errors.size

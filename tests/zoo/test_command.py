@@ -123,6 +123,12 @@ def test_her_with_an_outside_environment(tmp_path, monkeypatch):
     assert model._n_updates == 40
 
 
+def test_evaluation_gets_the_files_env_kwargs():
+    Path("mine.yml").write_text(CLEAN + "  env_kwargs: {max_episode_steps: 7}\n")
+    in_process(f"train {TINY} -conf mine.yml --eval-freq 40")
+    assert set(np.load("logs/actor_expert/Pendulum-v1_1/evaluations.npz")["ep_lengths"].flat) == {7}
+
+
 def test_a_python_config_that_names_classes_can_be_enjoyed():
     entry = "dict(policy='MlpPolicy', n_timesteps=1, replay_buffer_class=ReplayBuffer)"
     Path("mine.py").write_text(

@@ -14,12 +14,15 @@ AUTO_COMPILE_UPDATES = 5_000
 class Execution(Schedules):
     """Decides whether the model's functions are compiled."""
 
+    #: How many runs like this one will share its compiled code, as the trials of a search do
+    _n_sharing_runs = 1.0
+
     def _setup_model(self) -> None:
         super()._setup_model()
         self._executor = Executor(verbose=self.verbose >= 1)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_executor"]
+        return [*super()._excluded_save_params(), "_executor", "_n_sharing_runs"]
 
     def _execute(self, function: Function, args: tuple, optimizers: Sequence[th.optim.Optimizer] = ()) -> dict[str, th.Tensor]:
         """``function(self.policy, *args)``, in evaluation mode."""
@@ -29,7 +32,7 @@ class Execution(Schedules):
     def _compile_mode(self) -> Mode:
         if self.compile != "auto":
             return Mode.REQUIRE if self.compile else Mode.EAGER
-        repays = self._n_updates + self._planned_updates() >= AUTO_COMPILE_UPDATES
+        repays = (self._n_updates + self._planned_updates()) * self._n_sharing_runs >= AUTO_COMPILE_UPDATES
         return Mode.TRY if repays and self.device.type in COMPILED_DEVICES else Mode.EAGER
 
     def _planned_updates(self) -> float:

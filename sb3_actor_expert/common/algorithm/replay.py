@@ -100,7 +100,7 @@ class Replay(CheckedOffPolicyAlgorithm):
             return logged
         # Online, a policy that was held to its own recent actions would be held to its failures
         own = _anchoring(self._sample_from(self.replay_buffer, n_own, own_limiter), self._is_offline)
-        return mix_batches(own, logged, self.gamma)
+        return mix_batches(own, logged)
 
     def _count_own_rows(self, batch_size: int) -> int:
         """Square roots give a few demonstrations, or a few new steps, more than their share, but not half of each batch."""
@@ -125,6 +125,8 @@ class Replay(CheckedOffPolicyAlgorithm):
             batch = sample_batch(buffer, n_rows, env, rows)
         else:
             batch = normalize_keeping_raw(sample_batch(buffer, n_rows, None, rows), env)
+        if batch.discounts is None:  # So that one compiled update serves every `n_steps`
+            batch = batch._replace(discounts=th.full_like(batch.rewards, self.gamma, dtype=th.float32))
         return limit_shocks(batch, buffer, env) if self.policy.normalize_values else batch
 
 

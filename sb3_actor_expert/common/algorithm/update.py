@@ -45,7 +45,8 @@ class QLearningUpdate:
             project = policy.projection(batch.raw_observations[1])
             max_actions = policy.bootstrap_actions(batch.next_observations, next_features, project)
             next_actions = project(max_actions + policy.actions.noise(max_actions, self.target_policy_noise))
-        discounts = (self.gamma if batch.discounts is None else batch.discounts) * (1 - batch.dones)
+        assert batch.discounts is not None
+        discounts = batch.discounts * (1 - batch.dones)
         return Transitions(
             features=features,
             actions=batch.actions.float(),

@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -20,7 +20,7 @@ class Batch(NamedTuple):
     next_observations: PyTorchObs
     #: 1 where the episode terminated, and 0 where it went on or reached a time limit
     dones: th.Tensor
-    #: Those of n-step returns. None stands for gamma.
+    #: Gamma, to the power of the number of steps. A buffer of single steps leaves them to the model.
     discounts: th.Tensor | None = None
     #: Factors on each transition's loss, if the buffer's samples have them
     weights: th.Tensor | None = None
@@ -58,12 +58,10 @@ def normalize_keeping_raw(batch: Batch, env: VecNormalize) -> Batch:
     return batch._replace(observations=obs, rewards=rewards, next_observations=next_obs, raw=raw)
 
 
-def mix_batches(first: Batch, second: Batch, gamma: float) -> Batch:
+def mix_batches(first: Batch, second: Batch) -> Batch:
     """The rows of both in a random order, since parts of an update use only the first rows."""
-    for name, default in {"discounts": gamma, "weights": 1.0}.items():  # A custom buffer may give what a plain one does not
-        if getattr(first, name) is not None and getattr(second, name) is None:
-            column: Any = {name: th.full((len(second.rewards), *getattr(first, name).shape[1:]), default)}
-            second = second._replace(**column)
+    if first.weights is not None and second.weights is None:  # A custom buffer may give what a plain one does not
+        second = second._replace(weights=th.ones(len(second.rewards), *first.weights.shape[1:]))
     order = np.random.permutation(len(first.rewards) + len(second.rewards))
 
     def mix(one: th.Tensor | None, other: th.Tensor | None) -> th.Tensor | None:
