@@ -1,11 +1,11 @@
-"""The default features extractors for images. They take the arguments of SB3's ``NatureCNN`` and ``CombinedExtractor``."""
+"""The default features extractors for images. They subclass SB3's, since it passes ``normalized_image`` only to those."""
 
 from typing import Any
 
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
 from torch import nn
 
 from sb3_actor_expert.common.precision import has_fast_bfloat16
@@ -15,7 +15,7 @@ FIRST_MAP = 21
 N_FILTERS = 32
 
 
-class ImageEncoder(BaseFeaturesExtractor):
+class ImageEncoder(NatureCNN):
     """
     Three narrow convolutions, and a few bounded features, as in DrQ-v2 (Yarats et al., https://arxiv.org/abs/2107.09645).
 
@@ -25,7 +25,7 @@ class ImageEncoder(BaseFeaturesExtractor):
     """
 
     def __init__(self, observation_space: Any, features_dim: int = 64, normalized_image: bool = False):
-        super().__init__(observation_space, features_dim)
+        BaseFeaturesExtractor.__init__(self, observation_space, features_dim)
         if not is_image_space(observation_space, normalized_image=normalized_image):
             raise AssertionError(  # The type that SB3 raises
                 f"`CnnPolicy` needs images, not {observation_space}. Use `MlpPolicy` for vectors and `MultiInputPolicy` "
@@ -43,7 +43,7 @@ class ImageEncoder(BaseFeaturesExtractor):
             kernel = tuple(map(min, kernel, sides))  # For a tiny image
             sides = [(side - size) // step + 1 for side, size, step in zip(sides, kernel, steps, strict=True)]
             self.cnn.extend([nn.Conv2d(n_inputs, N_FILTERS, kernel, steps), nn.ReLU()])  # type: ignore[arg-type]
-        self.linear = nn.Linear(N_FILTERS * sides[0] * sides[1], features_dim)
+        self.linear: Any = nn.Linear(N_FILTERS * sides[0] * sides[1], features_dim)
         self.norm = nn.LayerNorm(features_dim)
 
     def forward(self, observations: th.Tensor) -> th.Tensor:

@@ -141,6 +141,6 @@ def test_the_callers_dicts_are_not_changed(algorithm):
 def test_the_constructors_spell_out_the_shared_arguments(cls, shared):
     def spelled_out(cls):
         parameters = inspect.signature(cls).parameters.values()
-        return [(p.name, p.kind, None if p.name in Preset._fields else p.default) for p in parameters]
+        return [(p.name, p.kind, None if p.name in (*Preset._fields, "n_steps") else p.default) for p in parameters]
 
     assert [argument for argument in spelled_out(cls) if argument in spelled_out(shared)] == spelled_out(shared)

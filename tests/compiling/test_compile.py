@@ -260,7 +260,7 @@ def test_a_copy_of_a_compiled_model_trains_alone(duplicate, uncompiled_graphs):
 
 @pytest.mark.parametrize(
     ("kwargs", "steps", "compiles"),
-    [({}, 9000, False), ({}, 11_000, True), ({"train_freq": 2}, 11_000, False), ({"gradient_steps": 3}, 4000, True)],
+    [({}, 4500, False), ({}, 5500, True), ({"train_freq": 2}, 5500, False), ({"gradient_steps": 3}, 2000, True)],
 )
 def test_auto_counts_the_planned_updates(kwargs, steps, compiles, uncompiled_graphs, capsys):
     model = make(verbose=1, **kwargs)

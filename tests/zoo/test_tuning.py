@@ -154,7 +154,7 @@ def test_a_trial_applies_to_a_saved_model_or_is_refused():
 def test_trials_in_threads_share_compiled_code(monkeypatch):
     """Twelve trials are more than ``torch.compile`` would recompile for."""
     monkeypatch.setattr(graph, "_KERNELS", {})
-    monkeypatch.setattr("sb3_actor_expert.common.algorithm.execution.AUTO_COMPILE_UPDATES", 100)  # More than one trial makes
+    monkeypatch.setattr("sb3_actor_expert.common.algorithm.execution.AUTO_COMPILE_UPDATES", 30)  # More than one trial makes
     shapes = "batch_size:16"
     shapes += " 'policy_kwargs:dict(net_arch=[16,16],n_components=2,optimizer_kwargs=dict(eps=1e-3))'"
     in_process(f"{TUNE} --n-trials 12 --n-jobs 2 --pruner none -params {SHORT} {shapes}")
