@@ -8,7 +8,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 from torch.utils import _pytree as pytree
 
 from sb3_actor_expert import NAF, PICNN, ActorExpert, QTOpt, WireFitting
@@ -96,6 +96,12 @@ def test_gymnasiums_frame_stack_is_exported_too():
         obs, *_ = env.step(env.action_space.sample())
         actions, history = program(th.tensor(obs[None, -1]), history)
         np.testing.assert_allclose(actions[0], model.predict(obs, deterministic=True)[0], atol=1e-4)
+
+
+def test_a_model_exports_after_its_processes_have_closed():
+    model = small(env=make_vec_env("Pendulum-v1", vec_env_cls=SubprocVecEnv))
+    model.env.close()
+    assert export_program(model).module()(th.zeros(5, 3)).shape == (5, 1)
 
 
 def test_any_key_and_any_kind_of_dict_serves(tmp_path):

@@ -28,11 +28,9 @@ def verified_cache(key: str) -> Iterator[None]:
     from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir  # Slow to import
 
     root = cache_dir()
+    name = hashlib.sha256(repr((key, _machine())).encode()).hexdigest()[:32]
     # torch's default is in the temporary folder, which a reboot empties
-    folder = (
-        _own_folder(root, lasting=root == default_cache_dir())
-        / hashlib.sha256(repr((key, _machine())).encode()).hexdigest()[:32]
-    )
+    folder = _own_folder(root, lasting=root == default_cache_dir()) / name
     with filelock.FileLock(folder.with_suffix(".lock")):
         manifest = folder / _MANIFEST
         # A process that was killed while it compiled has left no manifest

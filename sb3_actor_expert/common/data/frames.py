@@ -18,6 +18,8 @@ def has_planes(space: spaces.Space) -> bool:
 
 def gymnasium_stack_depth(env: VecEnv) -> int | None:
     """That of Gymnasium's ``FrameStackObservation``, if the environments have one."""
+    if getattr(env.unwrapped, "closed", False):  # Its processes can no longer be asked
+        return None
     return env.get_attr("stack_size", 0)[0] if env.has_attr("obs_queue") and env.has_attr("stack_size") else None
 
 
