@@ -1,4 +1,3 @@
-import functools
 from typing import Any, ClassVar, Literal
 
 import torch as th
@@ -24,6 +23,8 @@ from sb3_actor_expert.common.types import ConstraintFunction
 
 DEFAULT_RATE = 1.2e-3
 DEFAULT_RECENCY = 4.0
+#: Stands in for a replay buffer. Unlike a new object, it is still itself in a copy of the model.
+NOT_YET_MADE = ...
 #: SAC's policy takes these, and ignores them without gSDE. SAC even writes the first into the dict that it is given.
 GSDE_POLICY_ARGUMENTS = ("use_sde", "log_std_init", "use_expln", "clip_mean")
 
@@ -262,10 +263,23 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         self.policy.check_batch_size(self.batch_size)
         self.critic, self.critic_target = self.policy.critic, self.policy.critic_target
 
-    @functools.cached_property
-    def replay_buffer(self) -> ReplayBuffer | None:  # type: ignore[override]
+    @property  # type: ignore[override]
+    def replay_buffer(self) -> ReplayBuffer | None:
         """A loaded model makes its buffer only when that is first used."""
-        return self._make_buffer(self.buffer_size)
+        attributes = vars(self)
+        if "replay_buffer" not in attributes:
+            raise AttributeError("`replay_buffer` was deleted")
+        if attributes["replay_buffer"] is NOT_YET_MADE:
+            attributes["replay_buffer"] = self._make_buffer(self.buffer_size)
+        return attributes["replay_buffer"]
+
+    @replay_buffer.setter
+    def replay_buffer(self, buffer: Any) -> None:
+        vars(self)["replay_buffer"] = buffer
+
+    @replay_buffer.deleter
+    def replay_buffer(self) -> None:
+        del vars(self)["replay_buffer"]
 
     def _transition_bytes(self) -> int:
         return allocation.transition_bytes(self.observation_space, make_actions(self.action_space).stored_space, self.env)

@@ -67,11 +67,8 @@ class WrappedPart(nn.Module):
             if self.stack_axis is not None:
                 raise ValueError("Cannot export: two wrappers stack frames")
             stacker = wrapper.stacked_obs if key is None else wrapper.stacked_obs.sub_stacked_observations[key]
-            self.stack_axis, self.transposes_frame, self.transposes_stack = (
-                stacker.stack_dimension,
-                self.transposes_stack,
-                False,
-            )
+            self.stack_axis = stacker.stack_dimension
+            self.transposes_frame, self.transposes_stack = self.transposes_stack, False
             self.example_history = self.example.new_zeros((2, *after.shape))
         elif isinstance(wrapper, VecTransposeImage):
             self.transposes_stack = self.transposes_stack or before.shape != after.shape

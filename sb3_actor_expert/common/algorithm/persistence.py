@@ -9,6 +9,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_actor_expert.common.algorithm.replay import Replay
 from sb3_actor_expert.common.arguments import argument_names, check_int, check_names, plain_numbers
+from sb3_actor_expert.common.base import NOT_YET_MADE
 from sb3_actor_expert.common.data.buffers import set_n_steps
 from sb3_actor_expert.common.devices import choose_device
 from sb3_actor_expert.common.saving.defaults import saved_defaults
@@ -43,7 +44,7 @@ class Persistence(Replay):
             super()._setup_model()
         self._algorithm, self._policy_defaults = self.name, self.policy.resolved_defaults
         if is_loaded_without_buffer:
-            del self.replay_buffer
+            self.replay_buffer = NOT_YET_MADE
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "critic_target"]
