@@ -20,7 +20,7 @@ from benchmarks import store
 from benchmarks.arguments import resolved_arguments
 from benchmarks.clock import N_EPISODES, Clock
 from benchmarks.isolation import empty_compile_cache, in_new_process
-from benchmarks.report import draw_panels, summarize, write_table
+from benchmarks.report import as_markdown, draw_panels, summarize, write_table
 from benchmarks.suites import LOCOMOTION
 from benchmarks.tasks import mean_return
 
@@ -75,18 +75,16 @@ def report() -> None:
     results = results.assign(name=results["agent"], x=results["seconds"])
     draw_panels("race", results, LOCOMOTION, "CPU seconds")
     headline = results[(results["env"] == HEADLINE_TASK) & (results["agent"] != AGENTS["low"].label)]
-    draw_panels("headline", headline, [HEADLINE_TASK], "CPU seconds on one core, compiling included")
+    draw_panels("headline", headline, [HEADLINE_TASK], "CPU seconds on one core")
     write_headline(headline)
 
 
 def write_headline(runs: pd.DataFrame) -> None:
     """The README cannot include a file, so its table is written between two markers."""
-    # From the second evaluation on, when every agent has started up
-    rates = [(run.steps[-1] - run.steps[1]) / (run.seconds[-1] - run.seconds[1]) for run in runs.itertuples()]
-    columns = {"return after 200 seconds": "final", "steps taken": "n_steps", "steps a second": "rate"}
-    groups = runs.assign(rate=rates, n_steps=runs["steps"].str[-1]).groupby("agent", sort=False)
+    columns = {"return after 200 seconds": "final", "steps taken": "n_steps"}
+    groups = runs.assign(n_steps=runs["steps"].str[-1]).groupby("agent", sort=False)
     table = groups.agg(**{name: (column, lambda values: f"{values.mean():,.0f}") for name, column in columns.items()})
-    text, readme = write_table("headline", table.reset_index()), store.ROOT / "README.md"
+    text, readme = f"\n{as_markdown(table.reset_index())}\n", store.ROOT / "README.md"
     readme.write_text(re.sub(r"(?s)(?<=<!-- benchmarks.race -->\n).*?(?=<!-- end -->)", text, readme.read_text()))
 
 

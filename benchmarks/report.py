@@ -21,13 +21,15 @@ def distinct(values: pd.Series) -> str:
     return ", ".join(values.unique())
 
 
-def write_table(name: str, table: pd.DataFrame) -> str:
+def as_markdown(table: pd.DataFrame) -> str:
     rows = [list(table.columns), ["---"] * len(table.columns), *table.fillna("not run").to_numpy().tolist()]
-    text = "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+
+
+def write_table(name: str, table: pd.DataFrame) -> None:
     GENERATED.mkdir(exist_ok=True)
-    (GENERATED / f"{name}.md").write_text(text)
+    (GENERATED / f"{name}.md").write_text(text := as_markdown(table))
     print(text)
-    return text
 
 
 def draw_curves(ax: Axes, results: pd.DataFrame, names: list[str], legend: bool) -> None:
