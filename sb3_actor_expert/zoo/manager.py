@@ -79,23 +79,20 @@ class Manager(ResumableManager):
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
         """The zoo would drop all of ``policy_kwargs``. Those that the command line sets apply, if the weights fit them."""
         changes = {name: hyperparams["policy_kwargs"][name] for name in self._chosen_policy_kwargs()} if self._ours else {}
-        if not changes:
-            return self._note_policy(super()._load_pretrained_agent(hyperparams, env))
-        saved = ALGOS[self.algo].load(self.trained_agent)
-        built = saved.policy._get_constructor_parameters()
-        hyperparams["custom_objects"] = {"policy_kwargs": saved.policy_kwargs | changes}
+        if changes:
+            saved = ALGOS[self.algo].load(self.trained_agent)
+            hyperparams["custom_objects"] = {"policy_kwargs": saved.policy_kwargs | changes}
         try:
-            return self._note_policy(super()._load_pretrained_agent(hyperparams, env))
+            model = super()._load_pretrained_agent(hyperparams, env)
         except RuntimeError as error:
-            if "state_dict" not in str(error):
+            if not changes or "state_dict" not in str(error):
                 raise
+            built = saved.policy._get_constructor_parameters()
             own = {name: built.get(name) for name, value in changes.items() if built.get(name) != value}
             raise ValueError(
                 f"The weights in {self.trained_agent} do not fit the `policy_kwargs` {changes}: they have {own}. "
                 "Leave out -i, or hold those that shape the networks at the model's values with -params."
             ) from error
-
-    def _note_policy(self, model: BaseAlgorithm) -> BaseAlgorithm:
         self._loaded_policy_kwargs = model.policy_kwargs
         return model
 

@@ -47,5 +47,6 @@ def _regions(logged: ReplayBuffer) -> np.ndarray:
     def scaled(x: np.ndarray) -> th.Tensor:
         return th.from_numpy((x - mean) / np.where(std > 0, std, np.inf)).float()
 
+    scaled_centers = scaled(centers)
     chunks = (scaled(states(slice(start, start + _CHUNK))) for start in range(0, n_rows, _CHUNK))
-    return th.cat([th.cdist(chunk, scaled(centers)).min(dim=1).indices for chunk in chunks]).numpy()
+    return th.cat([th.cdist(chunk, scaled_centers).min(dim=1).indices for chunk in chunks]).numpy()
