@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import torch as th
+from stable_baselines3.common.monitor import Monitor
 
 from benchmarks import store
 from benchmarks.arguments import resolved_arguments
@@ -29,12 +30,12 @@ OURS, PEERS = "Actor-Expert", {"TD3+BC": "TD3PlusBCConfig", "IQL": "IQLConfig"}
 #: The peers make at least as many updates as ours, which takes them more than twice as long
 N_UPDATES = 15_000
 #: Online, there is an evaluation after each of these shares of the steps. The early ones would show a dip.
-CHECKS = (0.03, 0.1, 0.3, 1.0)
+CHECKS = (0.03, 0.1, 0.2, 0.4, 0.7, 1.0)
 
 
 def run_ours(env: str, kind: str, seed: int) -> dict[str, Any]:
-    path, start = dataset(env, kind), cpu_seconds()
-    model = ActorExpert("MlpPolicy", gym.make(env), seed=seed, device="cpu").add_data(path).learn_offline(N_UPDATES)
+    path, monitor, start = dataset(env, kind), Monitor(gym.make(env)), cpu_seconds()
+    model = ActorExpert("MlpPolicy", monitor, seed=seed, device="cpu").add_data(path).learn_offline(N_UPDATES)
     seconds, checks, online = cpu_seconds() - start, {round(share * CASES[env, kind]) for share in CHECKS}, []
 
     def evaluate() -> float:
@@ -42,7 +43,9 @@ def run_ours(env: str, kind: str, seed: int) -> dict[str, Any]:
 
     offline = evaluate()
     model.learn(CASES[env, kind], lambda *_: model.num_timesteps not in checks or not online.append(evaluate()))
-    return {"offline": offline, "seconds": round(seconds, 1), "online": online, "arguments": resolved_arguments(model)}
+    training = round(float(np.mean(monitor.get_episode_rewards())), 2)
+    result = {"offline": offline, "seconds": round(seconds, 1), "online": online, "training": training}
+    return result | {"arguments": resolved_arguments(model)}
 
 
 def run_peer(env: str, kind: str, seed: int, agent: str) -> dict[str, Any]:

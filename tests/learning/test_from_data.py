@@ -12,7 +12,7 @@ def learner(env, **kwargs):
 
 
 def test_a_controller_that_never_varies_is_copied_and_then_passed(monkeypatch):
-    monkeypatch.setattr("sb3_actor_expert.common.algorithm.replay.ANCHOR_STEPS", 400)
+    monkeypatch.setattr("sb3_actor_expert.common.algorithm.anchoring.ANCHOR_STEPS", 400)
     env = Target()
     model = learner(env).add_demonstrations(lambda obs: 3.6 + 2 * obs[0], 500).learn_offline(400)
     assert 0.4 < env.error(model) < 0.7  # The controller's is 0.6

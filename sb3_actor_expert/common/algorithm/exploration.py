@@ -80,7 +80,9 @@ class Exploration(Execution):
     def _advance_draws(self, episode_starts: np.ndarray) -> None:
         uniform, noise = self._current_draws()
         # With one or two dimensions a held action may be a manoeuvre. With more it is a fall, worth it only in a search.
-        max_hold = max(round(self.max_hold * max(1 / self.policy.actions.dim**3, self._search_share())), 1)
+        share = max(1 / self.policy.actions.dim**3, self._search_share())
+        # Lasting noise would carry a policy away from the logs that it is held to
+        max_hold = max(round(self.max_hold * share * (1 - self._anchor())), 1)
         noise.advance(episode_starts, max_hold)
         if self._uniform_chance():
             uniform.advance(episode_starts, max_hold)
@@ -89,7 +91,9 @@ class Exploration(Execution):
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
     ) -> None:
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        self._barren.add(reward if self._vec_normalize_env is None else self._vec_normalize_env.old_reward, dones)
+        raw_reward = reward if self._vec_normalize_env is None else self._vec_normalize_env.old_reward
+        self._barren.add(raw_reward, dones)
+        self._judge_episodes(raw_reward, dones, infos)
         self._advance_draws(dones)
 
     def _uniform_chance(self) -> float:

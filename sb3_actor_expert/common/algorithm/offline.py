@@ -33,6 +33,7 @@ class OfflineLearning(ContinuousQLearning):
 
     #: Whether ``learn_offline`` was called, if only for no updates
     _is_pretrained = False
+    _n_offline_updates = 0
 
     def add_data(self: SelfOffline, data: Any) -> SelfOffline:
         """

@@ -5,8 +5,8 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
+from sb3_actor_expert.common.algorithm.anchoring import Anchoring
 from sb3_actor_expert.common.arguments import check_int
-from sb3_actor_expert.common.base import CheckedOffPolicyAlgorithm
 from sb3_actor_expert.common.data.batch import Batch, mix_batches, normalize_keeping_raw, sample_batch
 from sb3_actor_expert.common.data.buffers import (
     can_sample,
@@ -16,28 +16,15 @@ from sb3_actor_expert.common.data.buffers import (
     samples_uniformly,
     set_n_steps,
 )
-from sb3_actor_expert.common.data.favouring import cumulative_chances
 from sb3_actor_expert.common.data.logged import sample_like
 from sb3_actor_expert.common.data.shocks import ShockLimiter
 
-#: A policy that started from logs lets go of their actions over this many steps of its own
-ANCHOR_STEPS = 10_000
 
-
-class Replay(CheckedOffPolicyAlgorithm):
+class Replay(Anchoring):
     """Draws batches from the replay buffer, and from the logged data if there is any."""
 
-    #: The transitions that were added, and not collected by ``learn``
-    logged_buffer: ReplayBuffer | None = None
-    #: A logged buffer, and its :func:`cumulative_chances`
-    _logged_chances: tuple[ReplayBuffer, np.ndarray] | None = None
-    #: How many of ``_n_transitions`` were logged ones
-    _n_logged = 0
     #: Whether an episode has ever ended other than at a time limit
     _has_terminated = False
-    #: Whether ``learn_offline`` is running, and how many updates it has made
-    _is_offline = False
-    _n_offline_updates = 0
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -45,7 +32,7 @@ class Replay(CheckedOffPolicyAlgorithm):
         self._buffer_n_steps, self._buffer_gamma = self.n_steps, self.gamma
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["logged_buffer", "_logged_chances", "_is_offline", "_shock_limiters", "_buffer_n_steps", "_buffer_gamma"]
+        own = ["_shock_limiters", "_buffer_n_steps", "_buffer_gamma"]
         return [*super()._excluded_save_params(), *own]
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
@@ -65,14 +52,6 @@ class Replay(CheckedOffPolicyAlgorithm):
         self._n_logged += n_new
         self._n_transitions = max(self._n_transitions + n_new, int(self.policy.n_transitions), self._count_stored())
         self._has_terminated = self._has_terminated or any(map(count_terminations, self._buffers()))
-
-    def _anchor(self) -> float:
-        """How firmly the policy is held to the actions in the data, from 1 to 0."""
-        if self._is_offline:
-            return 1.0
-        if not self._n_logged:
-            return 0.0
-        return max(1 - (self._n_transitions - self._n_logged) / ANCHOR_STEPS, 0.0)
 
     def _can_sample(self) -> bool:
         return any(map(can_sample, self._buffers()))
@@ -114,9 +93,7 @@ class Replay(CheckedOffPolicyAlgorithm):
         if not samples_uniformly(buffer):
             return None
         if buffer is self.logged_buffer:
-            if self._logged_chances is None or self._logged_chances[0] is not buffer:
-                self._logged_chances = buffer, cumulative_chances(buffer)
-            return self._logged_chances[1].searchsorted(np.random.random(n_rows))
+            return self._favoured(buffer).cumulative_chances.searchsorted(np.random.random(n_rows))
         return recent_rows(buffer, n_rows, self.recency) if self.recency and not self._is_offline else None
 
     def _sample_from(self, buffer: ReplayBuffer, n_rows: int, limit_shocks: ShockLimiter) -> Batch:

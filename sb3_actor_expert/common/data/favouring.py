@@ -5,6 +5,8 @@ One step hardly shows which is better, but a whole episode does. An episode may 
 and such states must still be learned. So episodes compete only within a region of states, and each region keeps its share.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -21,16 +23,24 @@ MAX_REGIONS, MIN_ROWS_A_REGION = 256, 100
 _CHUNK, _MAX_ENTRIES = 10_000, 512
 
 
-def cumulative_chances(logged: ReplayBuffer) -> np.ndarray:
-    """The chance of drawing each row, summed over the rows up to it."""
+class Favoured(NamedTuple):
+    #: The chance of drawing each row, summed over the rows up to it
+    cumulative_chances: np.ndarray
+    #: Of the episode that a drawn row is in
+    mean_return: float
+    mean_length: float
+
+
+def favour(logged: ReplayBuffer) -> Favoured:
     ends = logged.dones.ravel().astype(int)
     episodes = ends.cumsum() - ends
     returns = np.bincount(episodes, logged.rewards.ravel())[episodes]
     low, high = np.quantile(returns, [WORST, BEST])
     weights = BEST_OVER_WORST ** ((returns.clip(low, high) - low) / (max(high - low, CLEAR_GAP * abs(high)) or 1))
     regions = _regions(logged)
-    totals = np.cumsum(weights * np.bincount(regions)[regions] / np.bincount(regions, weights)[regions])
-    return totals / totals[-1]
+    weights *= np.bincount(regions)[regions] / np.bincount(regions, weights)[regions]
+    totals, lengths = weights.cumsum(), np.bincount(episodes)[episodes]
+    return Favoured(totals / totals[-1], np.average(returns, weights=weights), np.average(lengths, weights=weights))
 
 
 def _regions(logged: ReplayBuffer) -> np.ndarray:
