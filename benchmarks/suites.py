@@ -13,7 +13,7 @@ from benchmarks.tasks import DM_CONTROL_REPORT, DM_CONTROL_TUNING, PIXEL_TASKS
 LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
 ZOO_FILE = "hyperparams/actor_expert.yml"
 ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0", "Swimmer-v5"]
-BANDIT_STEPS = 750
+BANDIT_STEPS, UPWIND_STEPS = 750, 3000
 N_ACTIONS_EPISODES = 50
 
 #: Label -> zoo name and `-params`
@@ -47,10 +47,13 @@ def suites(device: str) -> dict[str, list[Run]]:
     dm_control = [f"{name}-v0" for name in DM_CONTROL_TUNING + DM_CONTROL_REPORT]
     pixels = [f"{name}-pixels-v0" for name in PIXEL_TASKS]
     camera = {"policy": "CnnPolicy", "frame_stack": 3}
-    # The peers get the uniform actions that ours has by default
-    fading = {"callback": [{"benchmarks.exploration.UniformExploration": {"uniform_steps": BANDIT_STEPS // 2}}]}
-    evenly_matched = mixtures | {label: (algo, params | fading) for label, (algo, params) in peers.items()}
+    in_4d = {"env_kwargs": {"action_dim": 4}}
     entries = yaml.safe_load((ROOT / ZOO_FILE).read_text())
+
+    def evenly_matched(steps: int) -> Agents:
+        """The peers get the uniform actions that ours has by default."""
+        fading = {"callback": [{"benchmarks.exploration.UniformExploration": {"uniform_steps": steps // 2}}]}
+        return mixtures | {label: (algo, params | fading) for label, (algo, params) in peers.items()}
 
     def beside_wrappers(env: str, constraint: str | None = None) -> list[Run]:
         def wrapper(project: bool) -> dict[str, Any]:
@@ -81,8 +84,10 @@ def suites(device: str) -> dict[str, list[Run]]:
         "dm_control": runs("dm_control", ours, dm_control, 3, 50_000, n_evaluations=2, n_eval_episodes=10),
         "pixels": runs("pixels", ours, pixels, 2, 50_000, task=camera, n_evaluations=2, n_eval_episodes=10),
         "baselines": runs("baselines", baselines, pendulum, 3, 15_000, n_evaluations=3, n_eval_episodes=50),
-        "bandit": runs("bandit", evenly_matched, ["BimodalBandit-v0"], 20, BANDIT_STEPS, n_eval_episodes=1),
+        "bandit": runs("bandit", evenly_matched(BANDIT_STEPS), ["BimodalBandit-v0"], 20, BANDIT_STEPS, n_eval_episodes=1),
         "peaks_2d": runs("peaks_2d", mixtures | peers, ["MovingPeaksBandit-v0"], 3, 10_000, n_eval_episodes=100),
+        "peaks_4d": runs("peaks_4d", mixtures, ["MovingPeaksBandit-v0"], 3, 20_000, task=in_4d, n_eval_episodes=100),
+        "upwind": runs("upwind", evenly_matched(UPWIND_STEPS), ["Upwind-v0"], 5, UPWIND_STEPS, n_evaluations=3),
         "restricted": [
             *runs("restricted", mixtures | peers, ["HalfCheetah-v5"], 2, 20_000, task=wide, n_evaluations=2),
             *runs("restricted", mixtures, ["Hopper-v5"], 1, 30_000, task=narrow),

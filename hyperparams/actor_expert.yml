@@ -34,6 +34,10 @@ MovingPeaksBandit-v0:
   <<: *default
   n_timesteps: 10000
 
+Upwind-v0:
+  <<: *default
+  n_timesteps: 3000
+
 PositioningStage-v0:
   <<: *default
   n_timesteps: 10000

@@ -94,13 +94,14 @@ class ActorExpertUpdate(QLearningUpdate):
 
         Left to compete, components would tile one peak, and the max action would jump as they took turns at being heaviest.
         So an elite on the first component's peak trains it alone, and likewise for the heaviest. The rest are open to all.
-        Near logged data they all are: Q cannot show a dip between two controllers where neither has been.
+        With one dimension the first has no such claim: to hold one peak here and another there, it would cross the dip.
+        Near logged data all are open: Q cannot show a dip between two controllers where neither has been.
         """
         _, n_components, n_continuous = mixture.means.shape
         if not self.one_component_per_peak or n_components == 1 or n_continuous == 0 or self.anchor is not None:
             return None
-        modes = project(th.stack([mixture.modes[:, 0], row_of_largest(mixture.log_weights, mixture.modes)]))
-        with_first, with_heaviest = share_a_peak(q, elites, values, modes, n_continuous).unsqueeze(3).unbind(dim=1)
+        claims = [mixture.modes[:, 0]] * (n_continuous > 1) + [row_of_largest(mixture.log_weights, mixture.modes)]
+        is_on_peak = share_a_peak(q, elites, values, project(th.stack(claims)), n_continuous).unsqueeze(3)
         components = th.arange(n_components, device=elites.device)
-        is_heaviest = components == mixture.log_weights.max(dim=1, keepdim=True).indices
-        return th.where(with_first, components == 0, is_heaviest | ~with_heaviest)
+        owners = (components == mixture.log_weights.max(dim=1, keepdim=True).indices) | ~is_on_peak[:, -1]
+        return th.where(is_on_peak[:, 0], components == 0, owners) if n_continuous > 1 else owners

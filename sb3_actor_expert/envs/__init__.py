@@ -8,8 +8,9 @@ from sb3_actor_expert.envs.moving_peaks import MovingPeaksBandit
 from sb3_actor_expert.envs.positioning_stage import PositioningStage
 from sb3_actor_expert.envs.restricted_actions import RestrictedActions
 from sb3_actor_expert.envs.spaces_only import SpacesOnly
+from sb3_actor_expert.envs.upwind import Upwind
 
-for _task in (BimodalBandit, Gantry, MovingPeaksBandit, PositioningStage):
+for _task in (BimodalBandit, Gantry, MovingPeaksBandit, PositioningStage, Upwind):
     gym.register(f"{_task.__name__}-v0", entry_point=f"{__name__}:{_task.__name__}")
 
 __all__ = [
@@ -19,5 +20,6 @@ __all__ = [
     "PositioningStage",
     "RestrictedActions",
     "SpacesOnly",
+    "Upwind",
     "limit_acceleration",
 ]

@@ -159,6 +159,17 @@ def test_a_peak_that_jitters_is_not_tiled(one_component_per_peak):
     assert (weights.amax(dim=1).mean() > 0.95) == one_component_per_peak
 
 
+def test_the_max_action_jumps_from_one_peak_to_the_other():
+    """In the middle states both peaks are about as good. At each end, Q only rises towards one of them."""
+
+    def q_function(obs):
+        return lambda actions: (-(actions.abs() - 0.6).square() + 2 * obs**5 * actions.clamp(-0.6, 0.6))[..., 0]
+
+    model = with_known_q(SpacesEnv(), q_function)
+    model.train(600)
+    assert model.actor.max_action(th.linspace(-1, 1, 2000).unsqueeze(1)).abs().min() > 0.4
+
+
 def test_changing_the_action_costs_only_where_the_state_is_held():
     class Expert:
         actions = Actions(UNIT_BOX)

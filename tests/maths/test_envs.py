@@ -51,6 +51,20 @@ def test_the_moving_peaks_refuse_bad_arguments(kwargs):
         MovingPeaksBandit(**kwargs)
 
 
+def test_the_boat_must_zigzag():
+    def sail(steer):
+        env, rewards = gym.make("Upwind-v0"), []
+        obs, terminated, truncated = env.reset(seed=0)[0], False, False
+        while not (terminated or truncated):
+            obs, reward, terminated, truncated, _ = env.step(np.float32([obs[1] + steer(obs[0])]))
+            rewards.append(reward)
+        return sum(rewards), terminated
+
+    assert sail(lambda place: -50 * np.sign(place)) == (pytest.approx(63, abs=2), False)
+    assert sail(lambda place: np.clip(-300 * place, -50, 50)) == (pytest.approx(0, abs=3), False)
+    assert sail(lambda place: 50) == (pytest.approx(4, abs=4), True)
+
+
 def test_restricted_actions_pass_only_inside_a_region():
     env = RestrictedActions(SpacesEnv(action_space=gym.spaces.Box(0, 10, (2,))))
     for action, applied in [([1, 2], [1, 2]), ([8, 2], [8, 2]), ([8, 5], [5, 5]), ([10, 8], [5, 5])]:
