@@ -85,8 +85,9 @@ def report() -> None:
         offline.append(row | {agent: summarize(agents[agent]["offline"]) for agent in (OURS, *PEERS) if agent in agents})
         if OURS in agents:
             curves = agents[OURS]["online"]
-            start, worst, end = map(summarize, (agents[OURS]["offline"], curves.map(min), curves.str[-1]))
-            online.append(row | {"steps": CASES[case], "before": start, "worst check": worst, "after": end})
+            stages = {"before": agents[OURS]["offline"], "worst check": curves.map(min), "after": curves.str[-1]}
+            stages["training episodes"] = agents[OURS]["training"]
+            online.append(row | {"steps": CASES[case]} | {name: summarize(values) for name, values in stages.items()})
     costs = results.obj.groupby("agent").agg(seeds=("seed", "nunique"), seconds=("seconds", "median"))
     footer = [{"task": name, "data": "", "logged": ""} | costs[name].round().astype(int).to_dict() for name in costs]
     write_table("offline", pd.DataFrame(offline + footer))

@@ -279,6 +279,8 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
 
     @replay_buffer.deleter
     def replay_buffer(self) -> None:
+        if "replay_buffer" not in vars(self):
+            raise AttributeError("`replay_buffer` was deleted")
         del vars(self)["replay_buffer"]
 
     def _transition_bytes(self) -> int:
