@@ -93,15 +93,13 @@ class ActorExpertUpdate(QLearningUpdate):
         Which components each elite trains (elites, states, components).
 
         Left to compete, components would tile one peak, and the max action would jump as they took turns at being heaviest.
-        So an elite on the first component's peak trains it alone, and likewise for the heaviest. The rest are open to all.
-        With one dimension the first has no such claim: to hold one peak here and another there, it would cross the dip.
+        So an elite on the heaviest component's peak trains it alone. The rest are open to all.
         Near logged data all are open: Q cannot show a dip between two controllers where neither has been.
         """
         _, n_components, n_continuous = mixture.means.shape
         if not self.one_component_per_peak or n_components == 1 or n_continuous == 0 or self.anchor is not None:
             return None
-        claims = [mixture.modes[:, 0]] * (n_continuous > 1) + [row_of_largest(mixture.log_weights, mixture.modes)]
-        is_on_peak = share_a_peak(q, elites, values, project(th.stack(claims)), n_continuous).unsqueeze(3)
-        components = th.arange(n_components, device=elites.device)
-        owners = (components == mixture.log_weights.max(dim=1, keepdim=True).indices) | ~is_on_peak[:, -1]
-        return th.where(is_on_peak[:, 0], components == 0, owners) if n_continuous > 1 else owners
+        max_actions = project(row_of_largest(mixture.log_weights, mixture.modes)[None])
+        is_on_peak = share_a_peak(q, elites, values, max_actions, n_continuous).unsqueeze(2)
+        is_heaviest = th.arange(n_components, device=elites.device) == mixture.log_weights.max(dim=1, keepdim=True).indices
+        return is_heaviest | ~is_on_peak

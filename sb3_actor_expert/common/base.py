@@ -5,10 +5,11 @@ from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import NatureCNN
-from stable_baselines3.common.type_aliases import GymEnv, Schedule, TrainFreq
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 from sb3_actor_expert.common.actions.hybrid import make_actions
@@ -62,8 +63,8 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
     :param uniform_steps: The chance of a uniform action falls from 1 to 0 over this many of the model's first steps.
         By default that is half of the first call of ``learn``, at most 10,000, and none for weights that are already trained;
         and where episodes neither terminate nor find any reward, the chance stays at up to a half.
-    :param max_hold: Uniform actions and an Actor's noise are held for a random number of steps. It is at most this divided
-        by the cube of the action's dimension, or up to this itself while no reward is found.
+    :param max_hold: Uniform actions are held for a random number of steps. It is at most this divided by the cube of the
+        action's dimension, or up to this itself while no reward is found. An Actor's noise is held too, while they last.
     :param recency: How much batches prefer recent transitions. For three quarters of each, a transition's chance grows
         as this power of its place in the buffer. By default it is 4, or 0 for a buffer that has a ``sample`` of its own.
     :param compile: Whether to compile the update. ``"auto"`` does when enough updates are planned or done to repay it,
@@ -282,6 +283,16 @@ class CheckedOffPolicyAlgorithm(OffPolicyAlgorithm):
         if "replay_buffer" not in vars(self):
             raise AttributeError("`replay_buffer` was deleted")
         del vars(self)["replay_buffer"]
+
+    def _setup_learn(
+        self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
+    ) -> tuple[int, BaseCallback]:
+        if reset_num_timesteps or self._last_obs is None:
+            self._forget_episodes()
+        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+
+    def _forget_episodes(self) -> None:
+        """Called when the environments are about to be reset."""
 
     def _transition_bytes(self) -> int:
         return allocation.transition_bytes(self.observation_space, make_actions(self.action_space).stored_space, self.env)

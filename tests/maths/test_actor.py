@@ -92,8 +92,8 @@ def test_two_points_share_a_peak_unless_q_sags_between_them():
     def q(actions):
         return (th.exp(-((actions + 0.5) ** 2) / 0.05) + 2 * th.exp(-((actions - 0.5) ** 2) / 0.05))[..., 0]
 
-    elite, means = th.tensor(0.55).view(1, 1, 1), th.tensor([0.4, 0.7, -0.5, -0.1]).view(4, 1, 1)
-    assert share_a_peak(q, elite, q(elite), means, n_continuous=1).flatten().tolist() == [True, True, False, False]
+    mean, others = th.tensor(0.55).view(1, 1, 1), th.tensor([0.4, 0.7, -0.5, -0.1]).view(4, 1, 1)
+    assert share_a_peak(q, others, q(others), mean, n_continuous=1).flatten().tolist() == [True, True, False, False]
 
 
 def test_algorithm_3_ranks_after_climbing():

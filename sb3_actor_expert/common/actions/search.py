@@ -56,18 +56,17 @@ def root_mean_square(vectors: th.Tensor, n_continuous: int) -> th.Tensor:
     return (vectors.square().sum(dim=-1, keepdim=True) / max(n_continuous, 1)).sqrt()
 
 
-def share_a_peak(q: QFunction, actions: th.Tensor, values: th.Tensor, others: th.Tensor, n_continuous: int) -> th.Tensor:
+def share_a_peak(q: QFunction, actions: th.Tensor, values: th.Tensor, other: th.Tensor, n_continuous: int) -> th.Tensor:
     """
-    Whether each of ``actions``, whose ``values`` are known, is on the same peak of Q as each of ``others``.
+    Whether each of ``actions``, whose ``values`` are known, is on the same peak of Q as its state's ``other`` action.
 
     Halfway between two points on one concave peak, Q has made at least half of its rise from the lower to the higher.
     Between two peaks it sags. A quarter of the rise tells the two apart, with room for Q's roughness.
     Actions that differ in a discrete choice are never on one peak.
 
-    :return: (actions, others, states)
+    :return: (actions, states)
     """
-    midpoints = (actions.unsqueeze(1) + others) / 2
-    other_values, midpoint_values = q(th.cat([others, midpoints.flatten(0, 1)])).tensor_split([len(others)])
-    lower, higher = th.minimum(values.unsqueeze(1), other_values), th.maximum(values.unsqueeze(1), other_values)
-    same_choices = (actions.unsqueeze(1) == others)[..., n_continuous:].all(dim=3)
-    return same_choices & (midpoint_values.view_as(lower) >= lower.lerp(higher, 0.25))
+    other_values, midpoint_values = q(th.cat([other, (actions + other) / 2])).tensor_split([1])
+    lower, higher = th.minimum(values, other_values), th.maximum(values, other_values)
+    same_choices = (actions == other)[..., n_continuous:].all(dim=2)
+    return same_choices & (midpoint_values >= lower.lerp(higher, 0.25))

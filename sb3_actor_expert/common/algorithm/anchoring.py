@@ -1,5 +1,3 @@
-from typing import Any
-
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
@@ -36,14 +34,14 @@ class Anchoring(CheckedOffPolicyAlgorithm):
         own = ["logged_buffer", "_is_offline", "_favoured_cache", "_episode_returns", "_episode_lengths"]
         return [*super()._excluded_save_params(), *own]
 
-    def _setup_learn(
-        self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
-    ) -> Any:
-        if reset_num_timesteps or self._last_obs is None:  # The environments are about to be reset
-            self._episode_returns, self._episode_lengths = np.zeros((2, self.n_envs))
-        elif not hasattr(self, "_episode_returns"):  # Episodes that began before loading cannot be judged
-            self._episode_returns, self._episode_lengths = np.full((2, self.n_envs), np.nan)
-        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        # Episodes that began before loading cannot be judged
+        self._episode_returns, self._episode_lengths = np.full((2, self.n_envs), np.nan)
+
+    def _forget_episodes(self) -> None:
+        super()._forget_episodes()
+        self._episode_returns, self._episode_lengths = np.zeros((2, self.n_envs))
 
     def _anchor(self) -> float:
         """From 1, where the Actor is fitted to logged actions alone, to 0."""
@@ -59,14 +57,14 @@ class Anchoring(CheckedOffPolicyAlgorithm):
             self._favoured_cache = logged, favour(logged)
         return self._favoured_cache[1]
 
-    def _judge_episodes(self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
+    def _judge_episodes(self, rewards: np.ndarray, dones: np.ndarray, terminations: np.ndarray) -> None:
         """Take in a step of each environment, with its raw reward."""
         if not self._anchor():
             return
         self._episode_returns += rewards
         self._episode_lengths += 1
         for index in dones.nonzero()[0].tolist():
-            if not infos[index].get("TimeLimit.truncated", False) and self._falls_short(index):
+            if terminations[index] and self._falls_short(index):
                 self._n_forfeited = (self._n_forfeited + self._n_transitions - self._n_logged) / 2
             self._episode_returns[index] = self._episode_lengths[index] = 0
 

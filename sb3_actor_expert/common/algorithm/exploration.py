@@ -3,12 +3,13 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn
+from stable_baselines3.common.type_aliases import PyTorchObs, RolloutReturn
 
 from sb3_actor_expert.common.actions.holding import HeldDraws
 from sb3_actor_expert.common.algorithm.execution import Execution
 from sb3_actor_expert.common.algorithm.prediction import Prediction
 from sb3_actor_expert.common.data.barren import BarrenEpisodes
+from sb3_actor_expert.common.data.buffers import find_terminations
 from sb3_actor_expert.common.devices import as_tensors
 from sb3_actor_expert.common.policies import QPolicy
 from sb3_actor_expert.common.scaled_policy import ScaledPolicy
@@ -47,14 +48,14 @@ class Exploration(Execution):
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_queued_actions", "_draws"]
 
-    def _setup_learn(
-        self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
-    ) -> Any:
+    def _forget_episodes(self) -> None:
+        super()._forget_episodes()
+        self._draws = None
+        self._barren.restart_episodes()
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         self._queued_actions = None
-        if reset_num_timesteps or self._last_obs is None:  # The environments are about to be reset
-            self._draws = None
-            self._barren.restart_episodes()
-        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+        result = super()._setup_learn(*args, **kwargs)
         if self.policy.n_transitions == 0 and not self._n_logged:
             run_length = self._n_transitions + self._total_timesteps - self.num_timesteps
             self._default_uniform_steps = min(run_length / 2, MAX_UNIFORM_STEPS)
@@ -81,11 +82,11 @@ class Exploration(Execution):
         uniform, noise = self._current_draws()
         # With one or two dimensions a held action may be a manoeuvre. With more it is a fall, worth it only in a search.
         share = max(1 / self.policy.actions.dim**3, self._search_share())
-        # Lasting noise would carry a policy away from the logs that it is held to
-        max_hold = max(round(self.max_hold * share * (1 - self._anchor())), 1)
-        noise.advance(episode_starts, max_hold)
-        if self._uniform_chance():
-            uniform.advance(episode_starts, max_hold)
+        max_hold, chance = self.max_hold * share, self._uniform_chance()
+        # Later on, lasting noise would hide from the Expert how a plant answers a quick change, and the policy would ring
+        noise.advance(episode_starts, max(round(max_hold * chance), 1))
+        if chance:
+            uniform.advance(episode_starts, max(round(max_hold), 1))
 
     def _store_transition(
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
@@ -93,7 +94,7 @@ class Exploration(Execution):
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         raw_reward = reward if self._vec_normalize_env is None else self._vec_normalize_env.old_reward
         self._barren.add(raw_reward, dones)
-        self._judge_episodes(raw_reward, dones, infos)
+        self._judge_episodes(raw_reward, dones, find_terminations(dones, infos))
         self._advance_draws(dones)
 
     def _uniform_chance(self) -> float:

@@ -4,11 +4,11 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq
+from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_actor_expert.common.algorithm.replay import Replay
-from sb3_actor_expert.common.data.buffers import end_episodes
+from sb3_actor_expert.common.data.buffers import end_episodes, find_terminations
 from sb3_actor_expert.common.data.checks import check_finite
 from sb3_actor_expert.common.types import Observation, PathOrFile
 
@@ -29,12 +29,12 @@ class Recording(Replay):
         super().load_replay_buffer(path, truncate_last_traj)
         self._continued_buffer = None if truncate_last_traj else id(self.replay_buffer)
 
-    def _setup_learn(
-        self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
-    ) -> tuple[int, BaseCallback]:
-        if reset_num_timesteps or self._last_obs is None:  # The environments are about to be reset
-            self._continued_buffer = None
-        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+    def _forget_episodes(self) -> None:
+        super()._forget_episodes()
+        self._continued_buffer = None
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        result = super()._setup_learn(*args, **kwargs)
         check_finite("observation", self._last_obs, self.num_timesteps)
         self._last_obs = copy.deepcopy(self._last_obs)
         return result
@@ -73,7 +73,7 @@ class Recording(Replay):
         check_finite("observation", normalized.old_obs if normalized else new_obs, self.num_timesteps)
         for index in dones.nonzero()[0]:
             check_finite("observation", infos[index].get("terminal_observation", 0.0), self.num_timesteps)
-            self._has_terminated = self._has_terminated or not infos[index].get("TimeLimit.truncated", False)
+        self._has_terminated = self._has_terminated or bool(find_terminations(dones, infos).any())
         if self._continued_buffer != id(replay_buffer):
             end_episodes(replay_buffer)
             self._continued_buffer = id(replay_buffer)

@@ -1,6 +1,7 @@
 """What the algorithms read from SB3's replay buffers, and change in them, besides adding and sampling."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from stable_baselines3 import HerReplayBuffer
@@ -37,6 +38,11 @@ def recent_rows(buffer: ReplayBuffer, n_rows: int, recency: float) -> np.ndarray
 def count_terminations(buffer: ReplayBuffer) -> int:
     """Time limits do not count."""
     return int(np.count_nonzero(buffer.dones[: buffer.size()] > buffer.timeouts[: buffer.size()]))
+
+
+def find_terminations(dones: np.ndarray, infos: list[dict[str, Any]]) -> np.ndarray:
+    """Which episodes a ``VecEnv``'s step has ended, other than by a time limit."""
+    return np.logical_and(dones, [not info.get("TimeLimit.truncated", False) for info in infos])
 
 
 def end_episodes(buffer: ReplayBuffer) -> None:

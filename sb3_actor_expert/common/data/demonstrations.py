@@ -8,6 +8,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_normalize, unwrap_vec_wrapper
 
 from sb3_actor_expert.common import structure
+from sb3_actor_expert.common.data.buffers import find_terminations
 from sb3_actor_expert.common.data.validation import check_column
 from sb3_actor_expert.common.data.vec_normalize import raw_outputs
 from sb3_actor_expert.common.types import Observation
@@ -39,7 +40,7 @@ def record(controller: Any, env: VecEnv, n_steps: int, make_feasible: Callable[[
             next_obs = copy.deepcopy(new_obs)
             for index in dones.nonzero()[0].tolist():
                 structure.map_parts(_row_setter(index), next_obs, infos[index]["terminal_observation"])
-            truncations = dones & np.array([info.get("TimeLimit.truncated", False) for info in infos])
+            truncations = dones & ~find_terminations(dones, infos)
             steps.append(
                 {
                     "observations": obs,
