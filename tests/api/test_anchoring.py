@@ -76,11 +76,13 @@ def test_setbacks_are_saved_and_an_episode_that_began_before_loading_is_not_judg
     assert steps_let_go(loaded.learn(4, reset_num_timesteps=False)) == (6 + 4) / 2
 
 
-def test_noise_does_not_last_while_the_policy_is_held_to_the_logs():
+def test_noise_lasts_only_while_there_are_uniform_actions():
     def share_repeated(model):
         noise = []
         model.learn(50, lambda *_: not noise.append(model._draws[1].values.item()))
         return np.mean(np.diff(noise) == 0)
 
+    model = small(env=Scripted(length=50), learning_starts=10**6, uniform_steps=50)
+    assert share_repeated(model) > 0.2
+    assert share_repeated(model) == 0
     assert share_repeated(started_from_logs(Scripted(length=50))) == 0
-    assert share_repeated(small(env=Scripted(length=50), learning_starts=10**6)) > 0.2

@@ -88,6 +88,20 @@ def test_ascent_follows_the_gradient_inside_the_box():
     th.testing.assert_close(ascend(q, start, project, 1, 0.1, n_continuous=2)[0, 0], 0.1 * 2**0.5 * peak / peak.norm())
 
 
+@pytest.mark.parametrize("dim", [1, 3])
+def test_only_the_heaviest_component_claims_its_peak(dim):
+    """If a spare one did too, it would have to hold one peak in some states and another in others, and cross the dip."""
+
+    def q(actions):
+        return -(actions.abs() - 0.5).square().sum(dim=2)
+
+    means = th.tensor([-0.5, 0.5, 0.0]).view(1, 3, 1).expand(1, 3, dim)
+    mixture = GaussianMixture(th.tensor([[0.2, 0.7, 0.1]]).log(), means, th.ones_like(means))
+    elites = th.tensor([0.45, -0.45]).view(2, 1, 1).expand(2, 1, dim)
+    owners = small().make_update().find_owners(q, mixture, elites, q(elites), lambda actions: actions)
+    assert owners[:, 0].tolist() == [[False, True, False], [True, True, True]]
+
+
 def test_two_points_share_a_peak_unless_q_sags_between_them():
     def q(actions):
         return (th.exp(-((actions + 0.5) ** 2) / 0.05) + 2 * th.exp(-((actions - 0.5) ** 2) / 0.05))[..., 0]
