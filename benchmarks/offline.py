@@ -4,13 +4,13 @@ import argparse
 import contextlib
 import io
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import torch as th
-from stable_baselines3.common.monitor import Monitor
 
 from benchmarks import store
 from benchmarks.arguments import resolved_arguments
@@ -33,19 +33,28 @@ N_UPDATES = 15_000
 CHECKS = (0.03, 0.1, 0.2, 0.4, 0.7, 1.0)
 
 
+def learn_from_logs(env: str, kind: str, seed: int) -> tuple[ActorExpert, float]:
+    """The model, and the seconds that it took."""
+    path, start = dataset(env, kind), cpu_seconds()
+    model = ActorExpert("MlpPolicy", gym.make(env), seed=seed, device="cpu").add_data(path).learn_offline(N_UPDATES)
+    return model, round(cpu_seconds() - start, 1)
+
+
+def evaluate(model: ActorExpert, env: str) -> float:
+    return round(mean_return(acting(model, True), gym.make(env), N_EPISODES), 2)
+
+
 def run_ours(env: str, kind: str, seed: int) -> dict[str, Any]:
-    path, monitor, start = dataset(env, kind), Monitor(gym.make(env)), cpu_seconds()
-    model = ActorExpert("MlpPolicy", monitor, seed=seed, device="cpu").add_data(path).learn_offline(N_UPDATES)
-    seconds, checks, online = cpu_seconds() - start, {round(share * CASES[env, kind]) for share in CHECKS}, []
+    model, seconds = learn_from_logs(env, kind, seed)
+    return {"offline": evaluate(model, env), "seconds": seconds, "arguments": resolved_arguments(model)}
 
-    def evaluate() -> float:
-        return round(mean_return(acting(model, True), gym.make(env), N_EPISODES), 2)
 
-    offline = evaluate()
-    model.learn(CASES[env, kind], lambda *_: model.num_timesteps not in checks or not online.append(evaluate()))
-    training = round(float(np.mean(monitor.get_episode_rewards())), 2)
-    result = {"offline": offline, "seconds": round(seconds, 1), "online": online, "training": training}
-    return result | {"arguments": resolved_arguments(model)}
+def run_online(env: str, kind: str, seed: int) -> dict[str, Any]:
+    model, _ = learn_from_logs(env, kind, seed)
+    offline, checks, online = evaluate(model, env), {round(share * CASES[env, kind]) for share in CHECKS}, []
+    model.learn(CASES[env, kind], lambda *_: model.num_timesteps not in checks or not online.append(evaluate(model, env)))
+    training = round(float(np.mean(model.env.env_method("get_episode_rewards")[0])), 2)
+    return {"offline": offline, "online": online, "training": training, "arguments": resolved_arguments(model)}
 
 
 def run_peer(env: str, kind: str, seed: int, agent: str) -> dict[str, Any]:
@@ -75,23 +84,32 @@ def measure(agent: str, env: str, kind: str, seed: int) -> dict[str, Any]:
     return result | {"logged": round(float(np.load(dataset(env, kind))["logged_return"]), 2)}
 
 
-def report() -> None:
-    offline, online = [], []
-    results = pd.DataFrame(store.read("offline")).groupby(["env", "data"])
-    for case in [case for case in CASES if case in results.groups]:
-        runs = results.get_group(case)
-        row = {"task": case[0], "data": case[1], "logged": summarize(runs["logged"][:1])}
-        agents = dict(list(runs.groupby("agent")))
-        offline.append(row | {agent: summarize(agents[agent]["offline"]) for agent in (OURS, *PEERS) if agent in agents})
-        if OURS in agents:
-            curves = agents[OURS]["online"]
-            stages = {"before": agents[OURS]["offline"], "worst check": curves.map(min), "after": curves.str[-1]}
-            stages["training episodes"] = agents[OURS]["training"]
-            online.append(row | {"steps": CASES[case]} | {name: summarize(values) for name, values in stages.items()})
-    costs = results.obj.groupby("agent").agg(seeds=("seed", "nunique"), seconds=("seconds", "median"))
+def by_case(suite: str) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
+    """The first cells of each row of a table, and the row's runs."""
+    results = pd.DataFrame(store.read(suite))
+    for env, kind in CASES if len(results) else ():
+        if len(runs := results[(results["env"] == env) & (results["data"] == kind)]):
+            yield {"task": env, "data": kind}, runs
+
+
+def report_offline() -> None:
+    rows = []
+    for row, runs in by_case("offline"):
+        finals = runs.groupby("agent")["offline"].agg(summarize)
+        rows.append(row | {"logged": summarize(runs["logged"][:1])} | finals.reindex([OURS, *PEERS]).dropna().to_dict())
+    costs = pd.DataFrame(store.read("offline")).groupby("agent").agg(seeds=("seed", "nunique"), seconds=("seconds", "median"))
     footer = [{"task": name, "data": "", "logged": ""} | costs[name].round().astype(int).to_dict() for name in costs]
-    write_table("offline", pd.DataFrame(offline + footer))
-    write_table("offline_to_online", pd.DataFrame(online))
+    write_table("offline", pd.DataFrame(rows + footer))
+
+
+def report_online() -> None:
+    rows = []
+    for row, runs in by_case("offline_to_online"):
+        stages = {"before": runs["offline"], "worst check": runs["online"].map(min), "after": runs["online"].str[-1]}
+        stages["training episodes"] = runs["training"]
+        sizes = {"steps": CASES[row["task"], row["data"]], "seeds": len(runs)}
+        rows.append(row | sizes | {name: summarize(values) for name, values in stages.items()})
+    write_table("offline_to_online", pd.DataFrame(rows))
 
 
 def main() -> None:
@@ -99,14 +117,17 @@ def main() -> None:
     parser.add_argument("--envs", nargs="*", default=[env for env, _ in CASES])
     parser.add_argument("--agents", nargs="+", choices=[OURS, *PEERS], default=[OURS, *PEERS])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--online", action="store_true", help="train ours on in the environment, for the second table")
     args = parser.parse_args()
     th.set_num_threads(1)
-    for seed, (env, kind), agent in itertools.product(args.seeds, CASES, args.agents):
-        if env in args.envs:
-            store.record_once(
-                "offline", {"agent": agent, "env": env, "data": kind, "seed": seed}, measure, agent, env, kind, seed
-            )
-    report()
+    for seed, (env, kind) in itertools.product(args.seeds, [case for case in CASES if case[0] in args.envs]):
+        identity = {"env": env, "data": kind, "seed": seed}
+        if args.online:
+            store.record_once("offline_to_online", identity, run_online, env, kind, seed)
+        else:
+            for agent in args.agents:
+                store.record_once("offline", {"agent": agent} | identity, measure, agent, env, kind, seed)
+    (report_online if args.online else report_offline)()
 
 
 if __name__ == "__main__":

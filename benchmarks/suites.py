@@ -15,6 +15,8 @@ ZOO_FILE = "hyperparams/actor_expert.yml"
 ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0", "Swimmer-v5"]
 BANDIT_STEPS, UPWIND_STEPS = 750, 3000
 N_ACTIONS_EPISODES = 50
+#: Without the defaults that follow the task: the Actor's preferences, recent and held draws, and the Experts' mean
+PLAIN = {"smoothing": 0, "caution": 0, "focus": 0, "recency": 0, "max_hold": 1, "pessimism": 1}
 
 #: Label -> zoo name and `-params`
 Agents = dict[str, tuple[str, dict[str, Any]]]
@@ -55,6 +57,10 @@ def suites(device: str) -> dict[str, list[Run]]:
         fading = {"callback": [{"benchmarks.exploration.UniformExploration": {"uniform_steps": steps // 2}}]}
         return mixtures | {label: (algo, params | fading) for label, (algo, params) in peers.items()}
 
+    def on_tuning_set(suite: str, agents: Agents) -> list[Run]:
+        tuning = dm_control[: len(DM_CONTROL_TUNING)]
+        return runs(suite, agents, LOCOMOTION, 1, 100_000) + runs(suite, agents, tuning, 1, 50_000, n_evaluations=2)
+
     def beside_wrappers(env: str, constraint: str | None = None) -> list[Run]:
         def wrapper(project: bool) -> dict[str, Any]:
             return {"env_wrapper": [{"benchmarks.wrappers.Constrained": {"constraint": constraint, "project": project}}]}
@@ -76,8 +82,8 @@ def suites(device: str) -> dict[str, list[Run]]:
             for agents, conf in [(ours, "benchmarks/defaults.yml"), (defaults("dqn"), None)]
             for run in runs("discrete", agents, [env], 3, steps, conf=conf, n_evaluations=5, n_eval_episodes=20)
         ],
-        "efforts": runs("efforts", variants(high={"effort": "high"}), LOCOMOTION, 1, 100_000)
-        + runs("efforts", variants(high={"effort": "high"}), dm_control[: len(DM_CONTROL_TUNING)], 1, 50_000, n_evaluations=5),
+        "efforts": on_tuning_set("efforts", variants(high={"effort": "high"})),
+        "ablation": on_tuning_set("ablation", variants(plain=PLAIN)),
         "long": runs("long", ours, LOCOMOTION, 1, 1_000_000),
         "locomotion": runs("locomotion", ours, LOCOMOTION, 3, 100_000),
         "sac": runs("locomotion", defaults("sac"), LOCOMOTION, 2, 100_000),
