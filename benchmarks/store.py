@@ -1,4 +1,4 @@
-"""Keeps each suite's results in one JSON-lines file. Every row says which commit made it, and on which CPU."""
+"""Keeps each suite's results in one JSON-lines file. Every row says which commit made it, and on what hardware."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ def provenance() -> Row:
     return {
         "commit": git("rev-parse", "--short", "HEAD") + "-edited" * bool(edited),
         "cpu": f"{cpu['cpu_name']}, {th.backends.cpu.get_cpu_capability()}, {cpu['l2_cache_size'] // 1024} KiB of L2",
-    }
+    } | ({"gpu": th.cuda.get_device_name(), "torch": th.__version__} if th.cuda.is_available() else {})
 
 
 def read(suite: str) -> list[Row]:
