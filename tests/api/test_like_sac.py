@@ -213,6 +213,14 @@ def test_a_buffers_weights_weigh_the_loss(algorithm):
     assert model.q_values(model.replay_buffer.observations[:50, 0], model.replay_buffer.actions[:50, 0]).mean() > 0.7
 
 
+def test_the_buffer_can_be_deleted_once():
+    model = small()
+    del model.replay_buffer
+    assert not hasattr(model, "replay_buffer")
+    with pytest.raises(AttributeError, match="replay_buffer"):
+        del model.replay_buffer
+
+
 def test_a_prioritized_buffer_is_refused():
     prioritized = type("Prioritized", (IgnoresLosses,), {"update_priorities": lambda *_: None})
     with pytest.raises(ValueError, match="priorities"):
