@@ -210,8 +210,7 @@ def _traceable(optimizers: Sequence[th.optim.Optimizer]) -> Iterator[None]:
             for weight, state in optimizer.state.items():
                 state["step"] = state["step"].to(weight.device)
         # Outside a compilation, the optimizers refuse `capturable` on a CPU
-        stack.callback(setattr, th.compiler, "_is_compiling_flag", th.compiler._is_compiling_flag)
-        th.compiler._is_compiling_flag = True
+        stack.enter_context(th.compiler._compile_session_context())
         yield
 
 
