@@ -6,13 +6,11 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
 
-Result = TypeVar("Result")
 
-
-def in_new_process(function: Callable[..., Result], *args: Any) -> Result:
+def in_new_process[Result](function: Callable[..., Result], *args: Any) -> Result:
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
 

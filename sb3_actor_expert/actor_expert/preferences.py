@@ -31,7 +31,7 @@ class Preferences(NamedTuple):
     doubt: th.Tensor
 
     @classmethod
-    def measure(cls, expert: Critic, n_critics: int, transitions: Transitions, n: int) -> "Preferences":
+    def measure(cls, expert: Critic, n_critics: int, transitions: Transitions, n: int) -> Preferences:
         """For the first ``n`` states."""
         features, next_features = transitions.features[:n].detach(), transitions.next_features[:n]
         n_continuous, next_actions = expert.actions.n_continuous, transitions.next_actions[None, :n]

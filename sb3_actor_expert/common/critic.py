@@ -70,7 +70,7 @@ class Critic(ObservationModel, ABC):
         return self.values(transitions.next_features, transitions.next_actions[None])[:, 0]
 
     @th.no_grad()
-    def td_targets(self, target_network: "Critic", transitions: Transitions, pessimism: Scalar) -> th.Tensor:
+    def td_targets(self, target_network: Critic, transitions: Transitions, pessimism: Scalar) -> th.Tensor:
         """r + gamma Q(s', a'), by the target network."""
         next_values = target_network.value_scale.denormalize(_combine(target_network.next_values(transitions), pessimism))
         return transitions.rewards + transitions.discounts * next_values
@@ -83,7 +83,7 @@ class Critic(ObservationModel, ABC):
     def constrain(self) -> None:
         """Restore what must hold of the weights, after an optimizer step."""
 
-    def update_target(self, target_network: "Critic", tau: Scalar) -> None:
+    def update_target(self, target_network: Critic, tau: Scalar) -> None:
         """Move the target network towards this one."""
         polyak_update(self, target_network, tau)
         target_network.value_scale.move_towards(self.value_scale.center_and_radius, tau)

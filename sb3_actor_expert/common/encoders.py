@@ -40,7 +40,7 @@ class ImageEncoder(NatureCNN):
         ]
         self.cnn = nn.Sequential()
         for n_inputs, kernel, steps in shapes:
-            kernel = tuple(map(min, kernel, sides))  # For a tiny image
+            kernel = tuple(map(min, kernel, sides, strict=True))  # For a tiny image
             sides = [(side - size) // step + 1 for side, size, step in zip(sides, kernel, steps, strict=True)]
             self.cnn.extend([nn.Conv2d(n_inputs, N_FILTERS, kernel, steps), nn.ReLU()])  # type: ignore[arg-type]
         self.linear: Any = nn.Linear(N_FILTERS * sides[0] * sides[1], features_dim)

@@ -160,7 +160,7 @@ class QPolicy(ScaledPolicy):
         try:
             with th.no_grad():  # Or the copies of a TorchScript module's weights would not be leaves
                 return copy.deepcopy(extractor)
-        except (TypeError, RuntimeError):  # It holds something that cannot be copied, such as a lock. SAC builds its anew.
+        except TypeError, RuntimeError:  # It holds something that cannot be copied, such as a lock. SAC builds its anew.
             target_extractor = self.make_features_extractor()
             target_extractor.load_state_dict(extractor.state_dict())
             return target_extractor
@@ -231,7 +231,7 @@ class QPolicy(ScaledPolicy):
         project = self.projection(obs)
         return project(self.propose(obs, deterministic, project))
 
-    def train(self, mode: bool = True) -> "QPolicy":
+    def train(self, mode: bool = True) -> QPolicy:
         super().train(mode)
         self.critic_target.eval()
         return self

@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import cloudpickle
 import numpy as np
@@ -15,8 +15,6 @@ from sb3_actor_expert.common.normalization import ObservationNormalizer
 from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
 from sb3_actor_expert.common.saving.formats import FORMAT_VERSION, check_format, migrate_policy_arguments, migrate_weights
 from sb3_actor_expert.common.types import Observation
-
-SelfPolicy = TypeVar("SelfPolicy", bound="ScaledPolicy")
 
 
 class ScaledPolicy(BasePolicy):
@@ -75,7 +73,7 @@ class ScaledPolicy(BasePolicy):
         if mode != self.training:
             self.train(mode)
 
-    def to(self: SelfPolicy, *args: Any, **kwargs: Any) -> SelfPolicy:
+    def to(self, *args: Any, **kwargs: Any) -> Self:
         devices = [th.device(arg) for arg in (*args, *kwargs.values()) if isinstance(arg, str | th.device)]
         if any(map(lacks_float64, devices)):
             self.float()
@@ -97,7 +95,7 @@ class ScaledPolicy(BasePolicy):
             th.save(header | {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}, file)
 
     @classmethod
-    def load(cls: type[SelfPolicy], path: str, device: th.device | str = "auto") -> SelfPolicy:
+    def load(cls, path: str, device: th.device | str = "auto") -> Self:
         with refusing_damage(path, "policy"):
             saved = th.load(path, map_location="cpu", weights_only=False)
         check_format(path, saved.get("format_version", FORMAT_VERSION))

@@ -47,7 +47,7 @@ def map_parts(function: Callable[..., Any], value: Any, *others: Any) -> Any:
 
 
 def are_equal(space: spaces.Space, first: Any, second: Any) -> bool:
-    return all(map(np.array_equal, flatten(space, first, "A batch"), flatten(space, second, "A batch")))
+    return all(map(np.array_equal, flatten(space, first, "A batch"), flatten(space, second, "A batch"), strict=True))
 
 
 def to_rows(space: spaces.Space, batch: Any) -> np.ndarray:

@@ -5,6 +5,7 @@ import inspect
 import io
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -97,6 +98,22 @@ def test_a_released_buffer_of_frames_opens_whole(path):
     np.testing.assert_array_equal(model.replay_buffer.observations[:3, 0], expected[:3])
     np.testing.assert_array_equal(model.replay_buffer.next_observations[:3, 0], expected[1:])
     assert model.learn(12).replay_buffer.full
+
+
+def test_a_lambda_saved_by_another_python_must_be_passed_again():
+    path = FOLDER / "format_1" / "lambda.zip"  # Python 3.11 saved it, with a lambda as its rate
+    with pytest.raises(ValueError, match=r'Python 3\.11.*custom_objects=\{"learning_rate": \.\.\.\}'):
+        ActorExpert.load(path)
+    model = ActorExpert.load(path, gym.make("Pendulum-v1"), custom_objects={"learning_rate": lambda left: 1e-3 * left})
+    assert model.predict(np.ones(3), deterministic=True)[0] == pytest.approx(-1.29267, abs=1e-4)
+    assert model.learn(15)._n_updates > N_UPDATES
+    assert ActorExpert.load(path, learning_rate=0.5).lr_schedule(1) == 0.5
+
+
+def test_a_lambda_saved_by_this_python_opens():
+    file = io.BytesIO()
+    small(learning_rate=lambda left: 0.25 * left).save(file)
+    assert ActorExpert.load(file).lr_schedule(0.5) == 0.125
 
 
 def test_set_parameters_takes_a_released_file():

@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_actor_expert.common import structure
-from sb3_actor_expert.common.actions.space import Actions, Array, as_array, constant_like, torch_dtype
+from sb3_actor_expert.common.actions.space import Actions, as_array, constant_like, torch_dtype
 
 _DISCRETE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -93,7 +93,7 @@ class HybridActions(Actions):
         leading = library.broadcast_shapes(*(column.shape[:-1] for column in columns))
         return library.concatenate([library.broadcast_to(column, (*leading, column.shape[-1])) for column in columns], -1)
 
-    def unscale(self, scaled: Array) -> Any:
+    def unscale[Array: (np.ndarray, th.Tensor)](self, scaled: Array) -> Any:
         values: dict[int, Any] = {}
         start = 0
         for index in self._order:
@@ -107,7 +107,7 @@ class HybridActions(Actions):
         is_chosen = scaled[..., constant_like(scaled, self._entries)] == constant_like(scaled, self._indices)
         return th.cat([scaled[..., : self.n_continuous], is_chosen.float()], dim=-1)
 
-    def clip(self, scaled: Array) -> Array:
+    def clip[Array: (np.ndarray, th.Tensor)](self, scaled: Array) -> Array:
         return scaled.clip(constant_like(scaled, self._low), constant_like(scaled, self._high))
 
     def noise(self, scaled: th.Tensor, std: float | th.Tensor) -> th.Tensor:
@@ -127,7 +127,7 @@ class HybridActions(Actions):
         is_redrawn = (draws < n_expected / len(self.n_choices)) & (draws < 0.5) & ~constant_like(scaled, self._is_continuous)
         return self.from_shares(th.rand_like(scaled)).where(is_redrawn, scaled)
 
-    def from_shares(self, shares: Array) -> Array:
+    def from_shares[Array: (np.ndarray, th.Tensor)](self, shares: Array) -> Array:
         library: Any = th if isinstance(shares, th.Tensor) else np
         choices = library.floor(shares * (constant_like(shares, self._high) + 1))
         return self.clip(library.where(constant_like(shares, self._is_continuous), super().from_shares(shares), choices))

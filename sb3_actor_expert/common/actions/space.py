@@ -1,11 +1,9 @@
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_action_dim
-
-Array = TypeVar("Array", np.ndarray, th.Tensor)
 
 
 def torch_dtype(dtype: np.dtype) -> th.dtype:
@@ -56,7 +54,7 @@ class Actions:
         varies = high > low
         return (actions - low) / library.where(varies, high - low, 1) * 2 - varies * library.ones_like(low)
 
-    def unscale(self, scaled: Array) -> Any:
+    def unscale[Array: (np.ndarray, th.Tensor)](self, scaled: Array) -> Any:
         """To the environment's units and dtype. ``scaled`` ends in :attr:`shape`."""
         library, low, high = self._bounds_like(scaled)
         actions = library.asarray(low + 0.5 * (scaled + 1) * (high - low), dtype=low.dtype)
@@ -70,7 +68,7 @@ class Actions:
         """Flat scaled actions as a network's inputs."""
         return scaled
 
-    def clip(self, scaled: Array) -> Array:
+    def clip[Array: (np.ndarray, th.Tensor)](self, scaled: Array) -> Array:
         """The nearest actions in the space."""
         return scaled.clip(-1, 1)
 
@@ -90,7 +88,7 @@ class Actions:
         """Choose about ``n_expected`` discrete entries of each action afresh, and at most half of them."""
         return scaled
 
-    def from_shares(self, shares: Array) -> Array:
+    def from_shares[Array: (np.ndarray, th.Tensor)](self, shares: Array) -> Array:
         """Maps numbers that are uniform on [0, 1) to uniform scaled actions."""
         return shares * 2 - 1
 

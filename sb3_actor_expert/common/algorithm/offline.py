@@ -1,7 +1,7 @@
 import math
 import time
 from collections import deque
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ProgressBarCallback
@@ -20,8 +20,6 @@ from sb3_actor_expert.common.devices import training_threads
 from sb3_actor_expert.common.types import Observation
 from sb3_actor_expert.envs import SpacesOnly
 
-SelfOffline = TypeVar("SelfOffline", bound="OfflineLearning")
-
 #: Before its first step, an untrained model makes an update for each logged transition, within these bounds
 MIN_PRETRAINING, MAX_PRETRAINING = 2_000, 20_000
 #: The attributes that count updates while a model learns offline, and steps otherwise
@@ -35,7 +33,7 @@ class OfflineLearning(ContinuousQLearning):
     _is_pretrained = False
     _n_offline_updates = 0
 
-    def add_data(self: SelfOffline, data: Any) -> SelfOffline:
+    def add_data(self, data: Any) -> Self:
         """
         Add logged transitions, which training uses from then on. If any is not valid, none is added.
 
@@ -52,7 +50,7 @@ class OfflineLearning(ContinuousQLearning):
         self._count_experience()
         return self
 
-    def add_demonstrations(self: SelfOffline, controller: Any, n_steps: int) -> SelfOffline:
+    def add_demonstrations(self, controller: Any, n_steps: int) -> Self:
         """
         Run a controller in the model's environment, from a reset, and add its transitions as :meth:`add_data` does.
 
@@ -73,13 +71,13 @@ class OfflineLearning(ContinuousQLearning):
 
     @training_threads()
     def learn_offline(
-        self: SelfOffline,
+        self,
         n_updates: float,
         callback: MaybeCallback = None,
         log_interval: int | None = 1000,
         tb_log_name: str | None = None,
         progress_bar: bool = False,
-    ) -> SelfOffline:
+    ) -> Self:
         """
         Train on the added data and the replay buffer, with no step in the environment.
 

@@ -1,5 +1,5 @@
 import copy
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import torch as th
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
@@ -23,8 +23,6 @@ from sb3_actor_expert.common.saving.formats import (
     read_saved_model,
 )
 from sb3_actor_expert.common.types import PathOrFile
-
-SelfModel = TypeVar("SelfModel", bound="Persistence")
 
 
 class Persistence(Replay):
@@ -75,17 +73,18 @@ class Persistence(Replay):
 
     @classmethod
     def load(
-        cls: type[SelfModel],
+        cls,
         path: PathOrFile,
         env: GymEnv | None = None,
         device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
         *args: Any,
         **kwargs: Any,
-    ) -> SelfModel:
+    ) -> Self:
         """Load a model as SB3 does. Further keyword arguments replace the saved ones, and are checked like them."""
-        own_names = ["custom_objects", "print_system_info", "force_reset"]
+        own_names = ["print_system_info", "force_reset"]
         check_names("argument", kwargs, [*own_names, *(name for name in argument_names(cls) if name != "policy")])
-        saved = read_saved_model(path, cls.name)
+        saved = read_saved_model(path, cls.name, replaced=[*(custom_objects or ()), *kwargs])
         version, effort = saved["_format_version"], saved.get("effort", "medium")
         if kwargs.get("effort", effort) != effort:
             raise ValueError(f"`effort` picks the networks, so it must stay {effort!r}. The other arguments can change.")
@@ -95,7 +94,7 @@ class Persistence(Replay):
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = check_int("stats_window_size", kwargs.pop("stats_window_size"))
         # SB3 would read the file onto the device, which may lack float64
-        return super().load(path, env, "cpu", *args, _wanted_device=choose_device(device), **kwargs)
+        return super().load(path, env, "cpu", custom_objects, *args, _wanted_device=choose_device(device), **kwargs)
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save the replay buffer and the added data as a pickle file. If saving fails, a file at ``path`` stays whole."""

@@ -3,7 +3,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
@@ -18,8 +18,6 @@ from sb3_actor_expert.common.algorithm.update import QLearningUpdate, apply_upda
 from sb3_actor_expert.common.arguments import check_int
 from sb3_actor_expert.common.devices import training_threads
 from sb3_actor_expert.common.saving.run_state import restore_callbacks
-
-SelfQLearning = TypeVar("SelfQLearning", bound="ContinuousQLearning")
 
 #: The value scale forgets an extreme over about this many passes through the buffer, in each of which it may be renewed
 PASSES_TO_FORGET = 20
@@ -99,7 +97,7 @@ class ContinuousQLearning(Prediction, Resuming, Exploration, Recording):
         super().dump_logs()
 
     def learn(
-        self: SelfQLearning,
+        self,
         total_timesteps: float,
         callback: MaybeCallback = None,
         log_interval: int = 4,
@@ -108,7 +106,7 @@ class ContinuousQLearning(Prediction, Resuming, Exploration, Recording):
         progress_bar: bool = False,
         *,
         checkpoint: str | os.PathLike | None = None,
-    ) -> SelfQLearning:
+    ) -> Self:
         """
         Train as SB3 does. ``total_timesteps`` may be a whole float such as ``1e6``, or infinite if a callback stops.
 

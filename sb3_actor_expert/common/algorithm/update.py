@@ -1,5 +1,5 @@
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import torch as th
 
@@ -9,8 +9,6 @@ from sb3_actor_expert.common.networks import is_frozen
 from sb3_actor_expert.common.optim import optimizer_step
 from sb3_actor_expert.common.policies import QPolicy
 from sb3_actor_expert.common.types import Metrics, Scalar
-
-SelfUpdate = TypeVar("SelfUpdate", bound="QLearningUpdate")
 
 
 @dataclass
@@ -71,7 +69,7 @@ class QLearningUpdate:
         return {"critic_loss": loss, "q_value": targets.mean()}
 
     @classmethod
-    def from_attributes(cls: type[SelfUpdate], source: object, **given: Any) -> SelfUpdate:
+    def from_attributes(cls, source: object, **given: Any) -> Self:
         """Take each field that is not ``given`` from the attribute of the same name."""
         for field in fields(cls):
             if field.name not in given:

@@ -3,7 +3,6 @@
 import contextlib
 import operator
 import random
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -91,7 +90,7 @@ class Snapshot:
         objects = self._current_objects()
         return (
             len(objects) == len(self._objects)
-            and all(map(operator.is_, objects, self._objects))
+            and all(map(operator.is_, objects, self._objects, strict=True))
             and not any(self._empty)
             and not any(map(_GRADIENT_HOOKS, self._weights))
             and self._current_memory() == self._memory
@@ -109,8 +108,7 @@ def watching_side_effects(module: nn.Module) -> Iterator[Callable[[], bool]]:
     def generators() -> str:
         return repr((random.getstate(), np.random.get_state()))
 
-    # Other threads, such as Optuna's trials, wait with their own draws. Before NumPy 2.4 this thread's would wait too.
-    lock = np.random.get_bit_generator().lock  # type: ignore[attr-defined]
-    with lock if isinstance(lock, type(threading.RLock())) else contextlib.nullcontext():
+    # Other threads, such as Optuna's trials, wait with their own draws
+    with np.random.get_bit_generator().lock:
         snapshot, states = Snapshot(module, ()), generators()
         yield lambda: not snapshot.is_current(module, ()) or generators() != states

@@ -35,7 +35,7 @@ class FrameArray:
     :param partner: An array with which to share planes
     """
 
-    def __init__(self, shape: tuple[int, int], space: spaces.Box, partner: "FrameArray | None" = None):
+    def __init__(self, shape: tuple[int, int], space: spaces.Box, partner: FrameArray | None = None):
         self.shape, self.dtype = (*shape, *space.shape), space.dtype
         self._images = np.empty(shape, dtype=object)
         self._images.fill((bytes(space.low[0].nbytes),) * space.shape[0])

@@ -53,7 +53,7 @@ class ObservationScaling(NamedTuple):
     clip: float
 
     @classmethod
-    def of(cls, env: VecNormalize) -> "ObservationScaling":
+    def of(cls, env: VecNormalize) -> ObservationScaling:
         return cls({key: (x.mean, np.sqrt(x.var + env.epsilon)) for key, x in _statistics(env).items()}, env.clip_obs)
 
     def undo(self, observations: Observation, farthest: bool = False) -> Observation:

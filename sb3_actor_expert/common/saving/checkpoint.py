@@ -36,7 +36,7 @@ class Checkpoint:
         self._lock = filelock.FileLock(self.folder / LOCK_FILE, timeout=0)
         self._due = time.monotonic() + MIN_INTERVAL
 
-    def __enter__(self) -> "Checkpoint":
+    def __enter__(self) -> Checkpoint:
         if self.folder.exists() and not self.folder.is_dir():
             raise ValueError(f"`checkpoint` must be a folder, but {self.folder} is a file")
         self.folder.mkdir(parents=True, exist_ok=True)

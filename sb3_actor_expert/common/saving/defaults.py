@@ -11,9 +11,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
-from typing import Any, TypeVar, cast
-
-Constructor = TypeVar("Constructor", bound=Callable[..., None])
+from typing import Any, cast
 
 _saved_defaults: ContextVar[Mapping[str, Any]] = ContextVar("saved_defaults", default=MappingProxyType({}))
 
@@ -28,7 +26,7 @@ def saved_defaults(defaults: Mapping[str, Any]) -> Iterator[None]:
         _saved_defaults.reset(token)
 
 
-def takes_saved_defaults(constructor: Constructor) -> Constructor:
+def takes_saved_defaults[Constructor: Callable[..., None]](constructor: Constructor) -> Constructor:
     """
     Makes a constructor obey :func:`saved_defaults` for the arguments that are left out or None.
 

@@ -40,7 +40,7 @@ def refusing_damage(path: PathOrFile, kind: str) -> Iterator[None]:
     """Turn the many ways in which reading a damaged file fails into one clear error."""
     try:
         yield
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError, PermissionError:
         raise
     except (zipfile.BadZipFile, pickle.UnpicklingError, EOFError, KeyError, OSError, RuntimeError) as error:
         raise ValueError(f"{path} is truncated, or is not a saved {kind}: {error}") from error

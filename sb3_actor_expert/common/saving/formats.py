@@ -1,11 +1,13 @@
 """The version of saved files, and the migration of older ones."""
 
+import base64
 import contextlib
 import copy
 import json
 import re
+import sys
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,16 +57,37 @@ def check_format(path: PathOrFile, version: int) -> None:
         raise ValueError(f"{path} has format {version}, which is newer than {FORMAT_VERSION}: upgrade sb3_actor_expert")
 
 
-def read_saved_model(path: PathOrFile, algorithm: str) -> dict[str, Any]:
-    """A model's attributes as JSON. Refuse a file that is damaged, newer or another algorithm's, before any unpickling."""
+def read_saved_model(path: PathOrFile, algorithm: str, replaced: Collection[str]) -> dict[str, Any]:
+    """
+    A model's attributes as JSON. Refuse a file that is damaged, newer or another algorithm's, before any unpickling.
+
+    :param replaced: The attributes that the caller gives anew
+    """
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(open_path(path, "r", suffix="zip")) if isinstance(path, str | Path) else path
         with refusing_damage(path, "model"), zipfile.ZipFile(file) as archive:
             data: dict[str, Any] = json.loads(archive.read("data"))
+            system = archive.read("system_info.txt").decode() if "system_info.txt" in archive.namelist() else ""
     if data.get("_algorithm") != algorithm:
         raise ValueError(f"{path} was saved by {data.get('_algorithm', 'another algorithm')}, not by {algorithm}")
     check_format(path, data["_format_version"])
+    # `lr_schedule` is built again from `learning_rate`, and never called
+    _check_bytecode(path, {name: data[name] for name in data if name not in (*replaced, "lr_schedule")}, system)
     return data
+
+
+def _check_bytecode(path: PathOrFile, attributes: dict[str, Any], system: str) -> None:
+    """A lambda, or a class from the script that trained, is saved as bytecode. Another Python would crash in running it."""
+    python = re.search(r"Python: (\d+)\.(\d+)", system)
+    if python is None or (int(python[1]), int(python[2])) == sys.version_info[:2]:
+        return
+    pickles = {name: value.get(":serialized:", "") for name, value in attributes.items() if isinstance(value, dict)}
+    if names := [name for name, pickled in pickles.items() if b"CodeType" in base64.b64decode(pickled)]:
+        replacements = ", ".join(f'"{name}": ...' for name in names)
+        raise ValueError(
+            f"{path} holds your own code as bytecode of Python {python[1]}.{python[2]}, which this Python cannot run. "
+            f"Pass what you trained with to `load` again, as `custom_objects={{{replacements}}}`."
+        )
 
 
 def arguments_added_since(version: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ class DeferredSignals:
         self.pending: int | None = None
         self._handlers: dict[int, Any] = {}
 
-    def __enter__(self) -> "DeferredSignals":
+    def __enter__(self) -> DeferredSignals:
         if threading.current_thread() is threading.main_thread():  # Python gives signals to no other
             for number in (signal.SIGINT, signal.SIGTERM):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
