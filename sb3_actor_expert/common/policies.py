@@ -158,8 +158,7 @@ class QPolicy(ScaledPolicy):
         if self.has_one_encoder:
             return extractor
         try:
-            with th.no_grad():  # Or the copies of a TorchScript module's weights would not be leaves
-                return copy.deepcopy(extractor)
+            return copy.deepcopy(extractor)
         except TypeError, RuntimeError:  # It holds something that cannot be copied, such as a lock. SAC builds its anew.
             target_extractor = self.make_features_extractor()
             target_extractor.load_state_dict(extractor.state_dict())

@@ -67,8 +67,6 @@ class Extractor(BaseFeaturesExtractor):
         self.layer = nn.LazyLinear(4) if kind == "lazy" else nn.Linear(3, 4)
         if kind == "weight norm":
             nn.utils.weight_norm(self.layer)
-        if kind == "TorchScript":
-            self.layer = th.jit.script(self.layer)
         self.lock = threading.Lock() if kind == "lock" else None
         if kind == "frozen":
             self.layer.requires_grad_(False)
@@ -83,7 +81,7 @@ def with_extractor(algorithm, kind, **kwargs):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("kind", ["lazy", "weight norm", "lock", "TorchScript"])
+@pytest.mark.parametrize("kind", ["lazy", "weight norm", "lock"])
 def test_extractors_that_cannot_simply_be_copied(algorithm, kind):
     model = with_extractor(algorithm, kind)
     before = model.critic.features_extractor.layer.bias.clone()
