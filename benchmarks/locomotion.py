@@ -1,15 +1,12 @@
-"""The score, the curves and the time to SAC's return on the five MuJoCo tasks."""
+"""The score and the curves on the five MuJoCo tasks."""
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from benchmarks import store
 from benchmarks.report import draw_panels, write_table
 from benchmarks.suites import LOCOMOTION
 
-STEPS = 100_000
-PEERS = ("SB3 SAC", "SBX SAC")
 #: Means over 10 seeds on the v4 tasks, from the per-seed files of https://github.com/dojeon-ai/SimbaV2
 PUBLISHED = pd.DataFrame(
     {
@@ -52,31 +49,6 @@ def report_scores(agents: dict[str, pd.DataFrame]) -> None:
     write_table("locomotion_scores", pd.DataFrame(rows, columns=["agent", *LOCOMOTION, *statistics]))
 
 
-def seconds_to_reach(target: float, runs: pd.DataFrame) -> float:
-    """The time of the first evaluation at which the mean over the seeds is at least ``target``."""
-    returns, seconds = (np.mean(runs[column].tolist(), axis=0) for column in ("returns", "seconds"))
-    return min(seconds[returns >= target], default=np.inf)
-
-
-def report_times(ours: pd.DataFrame) -> None:
-    """Our time to published SAC's return, beside the time of that many steps at each SAC's rate on the same CPU."""
-    speeds = pd.DataFrame(store.read("speed_locomotion"))
-    rates = speeds.set_index(["agent", "env"])["steps_per_second"]
-    rows, gains = [], []
-    for task, runs in ours[ours["cpu"].isin(speeds["cpu"])].groupby("env", sort=False):
-        target = PUBLISHED.loc[task, "SAC"]
-        seconds, peers = seconds_to_reach(target, runs), np.array([STEPS / rates[peer, task] for peer in PEERS])
-        if seconds < np.inf:
-            gains.append(peers / seconds)
-            cells = [f"{seconds:.0f}", *(f"{peer:.0f} ({peer / seconds:.1f}x)" for peer in peers)]
-        else:
-            cells = ["not reached", *(f"{peer:.0f}" for peer in peers)]
-        rows.append([task, target, *cells])
-    if gains:
-        rows.append([f"geometric mean of the {len(gains)} reached", "", "", *(f"{gain:.1f}x" for gain in stats.gmean(gains))])
-    write_table("locomotion_times", pd.DataFrame(rows, columns=["task", "return", "Actor-Expert", *PEERS]))
-
-
 def draw_runs(agents: dict[str, pd.DataFrame]) -> None:
     runs = pd.concat(results.assign(name=name) for name, results in agents.items())
     runs["x"] = [np.linspace(0, run.steps / 1000, len(run.returns) + 1)[1:] for run in runs.itertuples()]
@@ -87,6 +59,4 @@ def draw_runs(agents: dict[str, pd.DataFrame]) -> None:
 def report(ours: pd.DataFrame, sac: pd.DataFrame) -> None:
     agents = {name: results for name, results in {"Actor-Expert": ours, "SB3 SAC": sac}.items() if len(results)}
     report_scores(agents)
-    if store.read("speed_locomotion"):
-        report_times(ours)
     draw_runs(agents)
