@@ -53,6 +53,8 @@ class FromPixels(gym.ObservationWrapper):
     SIDE = 84
 
     def __init__(self, name: str, shrink: int = 2):
+        import torch._dynamo  # noqa: F401  It loads Triton, whose LLVM crashes if OSMesa's is loaded first
+
         super().__init__(task := DeepMindControl(name))
         self.physics, self.shrink = task.task.physics, shrink
         self.physics.model.vis.quality.offsamples = 0
