@@ -1,5 +1,6 @@
 """Tasks from other packages, registered with Gymnasium under the names that the suites use."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,8 @@ class DeepMindControl(gym.Env[np.ndarray, np.ndarray]):
     ACTION_REPEAT = 2
 
     def __init__(self, name: str):
+        # Its rendering thread can deadlock when an old task is collected
+        os.environ["DISABLE_RENDER_THREAD_OFFLOADING"] = "1"
         from dm_control import suite  # Slow to import
 
         self.task = suite.load(*name.split("-"))
