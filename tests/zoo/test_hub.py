@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
@@ -50,6 +51,8 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("HF_")]:  # They are for the real Hub
+        monkeypatch.delenv(name)
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.files = {}
         variables = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hf"), "HF_TOKEN": "t"}
