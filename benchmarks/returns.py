@@ -12,9 +12,6 @@ from benchmarks.runner import load, run_missing
 from benchmarks.suites import N_ACTIONS_EPISODES, suites
 from benchmarks.tasks import EVALUATION_SEED
 
-#: The suites whose time and memory are reported
-TIMED = ("locomotion", "sac")
-
 
 def report(name: str, results: pd.DataFrame) -> None:
     groups = results.rename(columns={"env": "task", "label": "agent"}).groupby(["task", "agent", "steps"], sort=False)
@@ -47,7 +44,7 @@ def main() -> None:
         runs = suites(args.device)[name]
         for field, wanted in {"env": args.envs, "label": args.agents, "seed": args.seeds}.items():
             runs = [run for run in runs if not wanted or getattr(run, field) in wanted]
-        run_missing(runs, cold=name in TIMED)
+        run_missing(runs)
 
     results = {name: load(runs) for name, runs in suites(args.device).items()}
     if args.device == "cpu":

@@ -11,13 +11,14 @@ import copy
 import functools
 import io
 import json
-import resource
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import filelock
+import numpy as np
 import pandas as pd
 import rl_zoo3.train
 import torch as th
@@ -27,13 +28,13 @@ from stable_baselines3.common.callbacks import EvalCallback
 from benchmarks import store
 from benchmarks.arguments import as_json, resolved_arguments
 from benchmarks.clock import cpu_seconds
-from benchmarks.isolation import empty_compile_cache, in_new_process
 from benchmarks.tasks import EVALUATION_SEED
 from sb3_actor_expert.zoo import register
 from sb3_actor_expert.zoo.config import ZOO_KEYS
 
 #: A suite holds one row for each combination of these
 IDENTITY = ("label", "env", "seed", "steps", "device")
+CHECKPOINTS = store.ROOT / "logs" / "benchmarks"
 
 
 @dataclass(frozen=True)
@@ -51,18 +52,24 @@ class Run:
     n_evaluations: int = 10
     n_eval_episodes: int = 10
     device: str = "cpu"
+    #: Whether to keep a checkpoint, from which the run goes on after it is stopped. Only this package's algorithms can.
+    resumes: bool = False
 
     @property
     def identity(self) -> tuple[Any, ...]:
         return tuple(getattr(self, key) for key in IDENTITY)
 
+    @property
+    def name(self) -> str:
+        return "_".join(map(str, (self.suite, *self.identity)))
+
 
 class Curve(EvalCallback):
-    """Evaluates on the same episodes each time, and notes the training time and the peak memory so far."""
+    """Evaluates on the same episodes each time, and notes the training time so far."""
 
     def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, verbose=0, **kwargs)
-        self.points: dict[str, list[float]] = {"returns": [], "seconds": [], "megabytes": []}
+        self._seconds: list[float] = []
         self._start = cpu_seconds()
 
     def _on_step(self) -> bool:
@@ -70,11 +77,16 @@ class Curve(EvalCallback):
             paused = cpu_seconds()
             self.eval_env.seed(EVALUATION_SEED)
             super()._on_step()
-            self.points["returns"].append(round(self.last_mean_reward, 3))
-            self.points["seconds"].append(round(paused - self._start, 1))
-            self.points["megabytes"].append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+            self._seconds.append(round(paused - self._start, 1))
             self._start += cpu_seconds() - paused
         return True
+
+    def points(self, was_resumed: bool) -> dict[str, list[float]]:
+        """A checkpoint keeps the returns but not the clock, so a run that was resumed has no times."""
+        returns = [round(float(np.mean(episodes)), 3) for episodes in self.evaluations_results]
+        # Ten readings keep the files of densely evaluated runs small
+        stride = max(len(returns) // 10, 1)
+        return {"returns": returns, "seconds": [] if was_resumed else self._seconds[stride - 1 :: stride]}
 
 
 @contextlib.contextmanager
@@ -114,42 +126,31 @@ def _arguments_of(run_as_json: str) -> dict[str, Any]:
 
 
 def train(run: Run) -> tuple[BaseAlgorithm, dict[str, Any]]:
+    checkpoint = CHECKPOINTS / store.provenance()["commit"] / run.name
+    was_resumed, options = run.resumes and checkpoint.exists(), {"checkpoint": checkpoint} if run.resumes else {}
     with _set_up(run) as (manager, model, _):
         curve = Curve(
             manager.create_envs(run.n_eval_episodes, eval_env=True),
             n_eval_episodes=run.n_eval_episodes,
             eval_freq=run.steps // run.n_evaluations // model.n_envs,
+            log_path=manager.save_path,  # Without one, it keeps no list of its results
         )
-        model.learn(run.steps, callback=[*manager.callbacks, curve], log_interval=None)
-    # Time and memory change slowly: ten readings keep the files of densely evaluated runs small
-    stride = max(run.n_evaluations // 10, 1)
-    return model, {key: values if key == "returns" else values[stride - 1 :: stride] for key, values in curve.points.items()}
+        model.learn(run.steps, callback=[*manager.callbacks, curve], log_interval=None, **options)
+    if run.resumes:
+        shutil.rmtree(checkpoint)
+    return model, curve.points(was_resumed)
 
 
-def _measure(run: Run) -> dict[str, Any]:
-    return train(run)[1]
-
-
-def _measure_cold(run: Run) -> dict[str, Any]:
-    with empty_compile_cache():
-        return in_new_process(_measure, run)
-
-
-def run_missing(runs: Iterable[Run], cold: bool = False) -> None:
-    """
-    Train every run that has no current result and that no other process is training.
-
-    :param cold: Give each run a process and a compile cache of its own, so that its time and memory are a first user's
-    """
+def run_missing(runs: Iterable[Run]) -> None:
+    """Train every run that has no current result and that no other process is training."""
     for run in runs:
-        lock = store.RESULTS / f"{'_'.join(map(str, (run.suite, *run.identity)))}.lock"
+        lock = store.RESULTS / f"{run.name}.lock"
         with contextlib.suppress(filelock.Timeout), filelock.FileLock(lock, timeout=0):
             if load([run]).empty:
-                store.provenance()  # Before training, during which the checkout may move on
-                curve = _measure_cold(run) if cold else _measure(run)
+                _, curve = train(run)
                 row = dict(zip(IDENTITY, run.identity, strict=True)) | curve | {"arguments": arguments_of(run)}
                 store.record(run.suite, row, IDENTITY)
-                print(f"{run.suite} {run.identity}: {curve['returns'][-1]} in {curve['seconds'][-1]} s", flush=True)
+                print(run.name, curve["returns"][-1], flush=True)
             lock.unlink(missing_ok=True)
 
 
@@ -165,4 +166,4 @@ def load(runs: Iterable[Run], outdated_too: bool = False) -> pd.DataFrame:
         for run in runs
         if (row := stored(run.suite).get(run.identity)) and (outdated_too or row["arguments"] == arguments_of(run))
     ]
-    return pd.DataFrame(rows, columns=[*IDENTITY, "commit", "cpu", "returns", "seconds", "megabytes", "final"])
+    return pd.DataFrame(rows, columns=[*IDENTITY, "commit", "cpu", "returns", "seconds", "final"])

@@ -84,8 +84,11 @@ def suites(device: str) -> dict[str, list[Run]]:
         ],
         "efforts": on_tuning_set("efforts", variants(high={"effort": "high"})),
         "ablation": on_tuning_set("ablation", variants(plain=PLAIN)),
-        "long": runs("long", ours, LOCOMOTION, 1, 1_000_000),
-        "locomotion": runs("locomotion", ours, LOCOMOTION, 3, 100_000),
+        "long": runs("long", ours, LOCOMOTION, 1, 1_000_000, resumes=True),
+        "locomotion": [
+            *runs("locomotion", ours, LOCOMOTION, 3, 100_000),
+            *runs("locomotion", ours, ["HalfCheetah-v5"], 10, 100_000)[3:],  # Its seeds differ the most
+        ],
         "sac": runs("locomotion", defaults("sac"), LOCOMOTION, 2, 100_000),
         "dm_control": runs("dm_control", ours, dm_control, 3, 50_000, n_evaluations=2, n_eval_episodes=10),
         "pixels": runs("pixels", ours, pixels, 2, 50_000, task=camera, n_evaluations=2, n_eval_episodes=10),
