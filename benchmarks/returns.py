@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 
-from benchmarks import control_suite, locomotion
+from benchmarks import control_suite, locomotion, variants
 from benchmarks.report import distinct, summarize, write_table
 from benchmarks.runner import load, run_missing
 from benchmarks.suites import N_ACTIONS_EPISODES, suites
@@ -49,6 +49,10 @@ def main() -> None:
     results = {name: load(runs) for name, runs in suites(args.device).items()}
     if args.device == "cpu":
         ours, sac = results["locomotion"], results.pop("sac")
+        defaults = pd.concat([ours, results["dm_control"], results.pop("small")])
+        for name in ("ablation", "efforts"):
+            if len(results[name]):
+                variants.report(name, results.pop(name), defaults)
         results["locomotion"] = pd.concat([ours, sac])
         if len(ours):
             locomotion.report(ours, sac)

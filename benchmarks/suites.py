@@ -11,6 +11,8 @@ from benchmarks.store import ROOT
 from benchmarks.tasks import DM_CONTROL_REPORT, DM_CONTROL_TUNING, PIXEL_TASKS
 
 LOCOMOTION = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"]
+#: With their steps
+SMALL_TASKS = {"MountainCarContinuous-v0": 20_000, "Reactor-v0": 8_000}
 ZOO_FILE = "hyperparams/actor_expert.yml"
 ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0", "Swimmer-v5"]
 BANDIT_STEPS, UPWIND_STEPS = 750, 3000
@@ -61,6 +63,9 @@ def suites(device: str) -> dict[str, list[Run]]:
         tuning = dm_control[: len(DM_CONTROL_TUNING)]
         return runs(suite, agents, LOCOMOTION, 1, 100_000) + runs(suite, agents, tuning, 1, 50_000, n_evaluations=2)
 
+    def on_small_tasks(suite: str, agents: Agents) -> list[Run]:
+        return [run for env, steps in SMALL_TASKS.items() for run in runs(suite, agents, [env], 2, steps, n_evaluations=2)]
+
     def beside_wrappers(env: str, constraint: str | None = None) -> list[Run]:
         def wrapper(project: bool) -> dict[str, Any]:
             return {"env_wrapper": [{"benchmarks.wrappers.Constrained": {"constraint": constraint, "project": project}}]}
@@ -83,7 +88,8 @@ def suites(device: str) -> dict[str, list[Run]]:
             for run in runs("discrete", agents, [env], 3, steps, conf=conf, n_evaluations=5, n_eval_episodes=20)
         ],
         "efforts": on_tuning_set("efforts", variants(high={"effort": "high"})),
-        "ablation": on_tuning_set("ablation", variants(plain=PLAIN)),
+        "ablation": [*on_tuning_set("ablation", variants(plain=PLAIN)), *on_small_tasks("ablation", variants(plain=PLAIN))],
+        "small": on_small_tasks("small", variants(actor_expert={})),
         "long": runs("long", ours, LOCOMOTION, 1, 1_000_000, resumes=True),
         "locomotion": [
             *runs("locomotion", ours, LOCOMOTION, 3, 100_000),
