@@ -126,7 +126,8 @@ def _arguments_of(run_as_json: str) -> dict[str, Any]:
 
 
 def train(run: Run) -> tuple[BaseAlgorithm, dict[str, Any]]:
-    checkpoint = CHECKPOINTS / store.provenance()["commit"] / run.name
+    # A run goes on only with the package that it started with, whatever else was committed since
+    checkpoint = CHECKPOINTS / store.git("rev-parse", "--short", "HEAD:sb3_actor_expert") / run.name
     was_resumed, options = run.resumes and checkpoint.exists(), {"checkpoint": checkpoint} if run.resumes else {}
     with _set_up(run) as (manager, model, _):
         curve = Curve(
@@ -147,6 +148,7 @@ def run_missing(runs: Iterable[Run]) -> None:
         lock = store.RESULTS / f"{run.name}.lock"
         with contextlib.suppress(filelock.Timeout), filelock.FileLock(lock, timeout=0):
             if load([run]).empty:
+                store.provenance()  # Before training, during which the checkout may move on
                 _, curve = train(run)
                 row = dict(zip(IDENTITY, run.identity, strict=True)) | curve | {"arguments": arguments_of(run)}
                 store.record(run.suite, row, IDENTITY)

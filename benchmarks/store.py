@@ -18,11 +18,12 @@ RESULTS = ROOT / "benchmarks" / "results"
 Row = dict[str, Any]
 
 
+def git(*arguments: str) -> str:
+    return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).strip()
+
+
 @functools.cache
 def provenance() -> Row:
-    def git(*arguments: str) -> str:
-        return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).strip()
-
     edited = git("status", "--porcelain", "--", "sb3_actor_expert", "hyperparams")
     cpu = th.cpu.get_capabilities()
     return {
