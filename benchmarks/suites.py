@@ -17,8 +17,8 @@ ZOO_FILE = "hyperparams/actor_expert.yml"
 ZOO_TASKS = ["MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3", "parking-v0", "Swimmer-v5"]
 BANDIT_STEPS, UPWIND_STEPS = 750, 3000
 N_ACTIONS_EPISODES = 50
-#: Without the defaults that follow the task: the Actor's preferences, recent and held draws, and the Experts' mean
-PLAIN = {"smoothing": 0, "caution": 0, "focus": 0, "recency": 0, "max_hold": 1, "pessimism": 1}
+#: Without the Actor's preferences, its average, recent and held draws, and the Experts' mean
+PLAIN = {"smoothing": 0, "caution": 0, "focus": 0, "averaging": 0, "recency": 0, "max_hold": 1, "pessimism": 1}
 
 #: Label -> zoo name and `-params`
 Agents = dict[str, tuple[str, dict[str, Any]]]

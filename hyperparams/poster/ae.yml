@@ -19,6 +19,7 @@ default: &default
   smoothing: 0
   caution: 0
   focus: 0
+  averaging: 0
   target_policy_noise: 0
   policy_kwargs: &policy
     features_extractor_class: sb3_actor_expert.common.networks.HiddenLayerExtractor

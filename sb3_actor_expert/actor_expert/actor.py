@@ -8,6 +8,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
+from sb3_actor_expert.actor_expert.averaging import add_leads
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture, HybridMixture
 from sb3_actor_expert.common.arguments import argument_names, check_bool, check_float, check_int
 from sb3_actor_expert.common.networks import ObservationModel, mlp, row_of_largest
@@ -61,6 +62,7 @@ class Actor(ObservationModel, ScaledPolicy):
             output_layer.weight.mul_(0.1)
             _, mean_bias, *_ = self._split(output_layer.bias.zero_())
             mean_bias += th.linspace(-1, 1, self.n_components + 2)[1:-1, None].atanh()
+        add_leads(self.net)
         # A tensor, so that Actors which differ only in it share their compiled code
         self.register_buffer("std_range", th.tensor([self.min_std, self.max_std]), persistent=False)
 

@@ -1,4 +1,5 @@
 import copy
+import math
 from typing import Any, ClassVar, Literal, cast
 
 import torch as th
@@ -50,6 +51,9 @@ class ActorExpert(OfflineLearning):
     :param caution: Ascent's pull towards the centre of the Box, relative to the Experts' disagreement on Q's slope.
         By default it rises from 0 with four continuous dimensions to 2 with eight.
     :param focus: From 0, where all states count alike for the Actor, to 1, where each counts as much as Q is steep in it
+    :param averaging: ``predict`` uses a running average of the Actor's weights, over this many times the square root
+        of the updates so far. With 0 it uses the latest ones, as training does. By default it is 4,
+        or 0 if the features extractor learns.
     """
 
     name = "ActorExpert"
@@ -95,6 +99,7 @@ class ActorExpert(OfflineLearning):
         smoothing: float = 1.0,
         caution: float | None = None,
         focus: float = 1.0,
+        averaging: float | None = None,
         target_policy_noise: float = 0.1,
         pessimism: float | None = None,
         uniform_steps: int | None = None,
@@ -128,6 +133,7 @@ class ActorExpert(OfflineLearning):
         self.smoothing = smoothing
         self.caution: float = caution  # type: ignore[assignment]
         self.focus = focus
+        self.averaging: float = averaging  # type: ignore[assignment]
         super().__init__(
             policy,
             env,
@@ -169,7 +175,8 @@ class ActorExpert(OfflineLearning):
         return count_elites(self.n_candidates, self.elite_fraction)
 
     def make_update(self, **fields: Any) -> ActorExpertUpdate:
-        return cast(ActorExpertUpdate, super().make_update(anchor=self._anchor() or None, **fields))
+        span = 1 + self.averaging * math.sqrt(self._age())
+        return cast(ActorExpertUpdate, super().make_update(anchor=self._anchor() or None, average_span=span, **fields))
 
     def _learning_rates(self, coverage: float) -> dict[str, float]:
         rates = super()._learning_rates(coverage)
@@ -226,5 +233,9 @@ class ActorExpert(OfflineLearning):
     def _setup_model(self) -> None:
         super()._setup_model()
         self.actor = self.policy.actor
+        if self.averaging is None:
+            # The extractor is not averaged, and older weights would not fit its latest features
+            self.averaging = 0 if any(weight.requires_grad for weight in self.actor.features_extractor.parameters()) else 4
+        self.averaging = check_float("averaging", self.averaging)
         width = max(self.policy.critic.widest_layer, self.actor.n_components * self.actor.action_dim)
         check_candidates_fit("n_candidates", self.n_candidates, min(self.actor_batch_size, self.batch_size), width)

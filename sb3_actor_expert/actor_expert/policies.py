@@ -7,6 +7,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_actor_expert.actor_expert.actor import Actor
+from sb3_actor_expert.actor_expert.averaging import leading_weights
 from sb3_actor_expert.common.arguments import check_widths
 from sb3_actor_expert.common.encoders import DictEncoder, ImageEncoder
 from sb3_actor_expert.common.expert import Expert
@@ -140,9 +141,10 @@ class ActorExpertPolicy(QPolicy):
             return for_actor, self.critic.features_extractor.eval()(obs)
 
     def propose_with(self, obs: PyTorchObs, shares: th.Tensor, noise: th.Tensor, project: Projection) -> th.Tensor:
-        if getattr(self._predict, "__func__", None) is not ActorExpertPolicy._predict:  # The user has their own way to act
-            return super().propose_with(obs, shares, noise, project)
-        return self.actor.explore(self.actor.distribution(obs).sample_with(shares[None], noise[None])[0])
+        with leading_weights(self.actor.net):
+            if getattr(self._predict, "__func__", None) is not ActorExpertPolicy._predict:  # The user has their own way to act
+                return super().propose_with(obs, shares, noise, project)
+            return self.actor.explore(self.actor.distribution(obs).sample_with(shares[None], noise[None])[0])
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self.actor.forward(observation, deterministic)

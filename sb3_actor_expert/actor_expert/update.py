@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch as th
 
 from sb3_actor_expert.actor_expert.anchor import anchor_loss
+from sb3_actor_expert.actor_expert.averaging import leading_weights
 from sb3_actor_expert.actor_expert.mixture import GaussianMixture
 from sb3_actor_expert.actor_expert.policies import ActorExpertPolicy
 from sb3_actor_expert.actor_expert.preferences import Preferences
@@ -36,13 +37,17 @@ class ActorExpertUpdate(QLearningUpdate):
     smoothing: Scalar
     caution: Scalar
     focus: Scalar
+    #: About how many steps the average of the Actor's weights spans
+    average_span: Scalar
     #: The share of the Actor's loss that holds it to the actions in the data, if there is logged data
     anchor: Scalar | None
 
     def step(self, policy: ActorExpertPolicy, batch: Batch) -> Metrics:
         """Algorithm 1: Q-learning with the Actor's max action, then a step that makes the elite actions more likely."""
-        transitions = self.make_transitions(policy, batch)
-        return self.td_step(policy, transitions) | self.actor_step(policy, batch, transitions)
+        is_learning = self.learning_rates["actor"] > 0  # A rate of zero holds the average still too
+        with leading_weights(policy.actor.net, is_learning / self.average_span):
+            transitions = self.make_transitions(policy, batch)
+            return self.td_step(policy, transitions) | self.actor_step(policy, batch, transitions)
 
     def actor_step(self, policy: ActorExpertPolicy, batch: Batch, transitions: Transitions) -> Metrics:
         actor, expert, n_states = policy.actor, policy.critic, self.actor_batch_size

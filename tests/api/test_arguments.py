@@ -46,6 +46,7 @@ BAD = {
     "actor_batch_size": [0],
     "caution": [-1],
     "focus": [2],
+    "averaging": [-1],
     "effort": ["max", None],
     "ascent_steps": [-1],
     "ascent_step_size": [-1],

@@ -16,10 +16,10 @@ from sb3_actor_expert.common.saving.defaults import saved_defaults
 from sb3_actor_expert.common.saving.files import atomic_write, refusing_damage
 from sb3_actor_expert.common.saving.formats import (
     FORMAT_VERSION,
-    arguments_added_since,
     check_format,
     migrate_model,
     migrate_optimizer,
+    missing_arguments,
     read_saved_model,
 )
 from sb3_actor_expert.common.types import PathOrFile
@@ -85,12 +85,10 @@ class Persistence(Replay):
         own_names = ["print_system_info", "force_reset"]
         check_names("argument", kwargs, [*own_names, *(name for name in argument_names(cls) if name != "policy")])
         saved = read_saved_model(path, cls.name, replaced=[*(custom_objects or ()), *kwargs])
-        version, effort = saved["_format_version"], saved.get("effort", "medium")
+        effort = saved.get("effort", "medium")
         if kwargs.get("effort", effort) != effort:
             raise ValueError(f"`effort` picks the networks, so it must stay {effort!r}. The other arguments can change.")
-        kwargs = {
-            name: value for name, value in arguments_added_since(version).items() if name in argument_names(cls)
-        } | kwargs
+        kwargs = {name: value for name, value in missing_arguments(saved).items() if name in argument_names(cls)} | kwargs
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = check_int("stats_window_size", kwargs.pop("stats_window_size"))
         # SB3 would read the file onto the device, which may lack float64

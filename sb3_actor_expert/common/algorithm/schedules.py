@@ -43,11 +43,13 @@ class Schedules(Replay):
             self._setup_lr_schedule()
         rate = self._scheduled(self.lr_schedule)
         if self.learning_rate is None and self.lr_schedule is self._built_schedule:
-            # Updates on data that is gone do not count, so the rate recovers with a new buffer
-            age = self._n_updates * self._share_in_buffer(self._n_transitions)
-            rate *= coverage / min(math.sqrt(max(age / FULL_RATE_UPDATES, 1)), MAX_RATE_DECAY)
+            rate *= coverage / min(math.sqrt(max(self._age() / FULL_RATE_UPDATES, 1)), MAX_RATE_DECAY)
             rate *= self._wind_down()
         return dict.fromkeys(self.policy.trained_networks(), rate)
+
+    def _age(self) -> float:
+        """In updates. Those on data that is gone do not count, so a model with a new buffer adapts like a young one."""
+        return self._n_updates * self._share_in_buffer(self._n_transitions)
 
     def _wind_down(self) -> float:
         """A rate that is high enough to learn fast keeps the weights jittering, so it falls as a run nears its end."""

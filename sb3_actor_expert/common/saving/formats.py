@@ -90,12 +90,13 @@ def _check_bytecode(path: PathOrFile, attributes: dict[str, Any], system: str) -
         )
 
 
-def arguments_added_since(version: int) -> dict[str, Any]:
-    """The algorithms' arguments that a file of this format lacks, with the values that it gets."""
-    if version > 1:
+def missing_arguments(saved: dict[str, Any]) -> dict[str, Any]:
+    """The algorithms' arguments that were added after this model was saved, with the values that it gets."""
+    if saved["_format_version"] > 1:
         return {}
     shared = {"target_update_interval": 1, "pessimism": 1.0, "max_hold": 1, "recency": 0.0}
-    return shared | {"one_component_per_peak": True, "smoothing": 0.0, "caution": None, "focus": 0.0}
+    averaging = None if saved["policy_kwargs"].get("average_actor", True) else 0.0
+    return shared | {"one_component_per_peak": True, "smoothing": 0.0, "caution": None, "focus": 0.0, "averaging": averaging}
 
 
 def migrate_model(attributes: dict[str, Any], lineage: list[str]) -> None:
@@ -148,6 +149,8 @@ def migrate_weights(saved: Mapping[str, Any]) -> Mapping[str, Any]:
             weights[f"{prefix}{('features_extractor', 'net')[int(index)]}.{rest}"] = weights.pop(name)
         elif name in ("n_averaged", "actor.n_averaged"):
             del weights[name]
+        elif re.fullmatch(r"(actor\.|)net\.\d+\.(weight|bias)", name):
+            weights[f"{name}_lead"] = th.zeros_like(tensor)
         elif name.endswith(".fourth_moment"):
             prefix = name.removesuffix("fourth_moment")
             del weights[name], weights[f"{prefix}variance"]
