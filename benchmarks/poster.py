@@ -48,9 +48,7 @@ def bandit_runs(label: str, exploration: str, rate: float, seeds: range) -> list
 
 def best_rate(label: str, exploration: str) -> float:
     """The rate with the best mean final reward in the sweep, whose seeds are not the reported ones."""
-    return max(
-        RATES, key=lambda rate: load(bandit_runs(label, exploration, rate, SWEEP_SEEDS), outdated_too=True)["final"].mean()
-    )
+    return max(RATES, key=lambda rate: load(bandit_runs(label, exploration, rate, SWEEP_SEEDS))["final"].mean())
 
 
 def domain_runs(label: str, full: bool) -> Iterator[Run]:
@@ -67,7 +65,7 @@ def report_bandit() -> None:
         frames = []
         for label, name in NAMES.items():
             rate = best_rate(label, exploration)
-            frames.append(load(bandit_runs(label, exploration, rate, BANDIT_SEEDS), outdated_too=True).assign(name=name))
+            frames.append(load(bandit_runs(label, exploration, rate, BANDIT_SEEDS)).assign(name=name))
             final = frames[-1]["final"]
             counts = {
                 "high peak": (final > 1.2).sum(),
@@ -91,7 +89,7 @@ def report_bandit() -> None:
 
 
 def report_domains(full: bool) -> None:
-    results = pd.concat(load(domain_runs(label, full), outdated_too=True).assign(name=name) for label, name in NAMES.items())
+    results = pd.concat(load(domain_runs(label, full)).assign(name=name) for label, name in NAMES.items())
     figure, suffix = Figure(figsize=(9, 6), layout="constrained"), "_full" if full else ""
     for index, (env, runs) in enumerate(results.groupby("env", sort=False)):
         ax = figure.add_subplot(2, 2, index + 1, title=env)

@@ -1,4 +1,4 @@
-"""Measures what the defaults learn. Name the suites to run; the tables show every result whose arguments are current."""
+"""Measures what the defaults learn. Name the suites to run; the tables mark each result whose arguments are outdated."""
 
 import argparse
 

@@ -34,6 +34,7 @@ from sb3_actor_expert.zoo.config import ZOO_KEYS
 
 #: A suite holds one row for each combination of these
 IDENTITY = ("label", "env", "seed", "steps", "device")
+OUTDATED = "\N{DAGGER}"
 CHECKPOINTS = store.ROOT / "logs" / "benchmarks"
 
 
@@ -147,7 +148,7 @@ def run_missing(runs: Iterable[Run]) -> None:
     for run in runs:
         lock = store.RESULTS / f"{run.name}.lock"
         with contextlib.suppress(filelock.Timeout), filelock.FileLock(lock, timeout=0):
-            if load([run]).empty:
+            if not load([run])["current"].any():
                 store.provenance()  # Before training, during which the checkout may move on
                 _, curve = train(run)
                 row = dict(zip(IDENTITY, run.identity, strict=True)) | curve | {"arguments": arguments_of(run)}
@@ -156,16 +157,17 @@ def run_missing(runs: Iterable[Run]) -> None:
             lock.unlink(missing_ok=True)
 
 
-def load(runs: Iterable[Run], outdated_too: bool = False) -> pd.DataFrame:
+def load(runs: Iterable[Run]) -> pd.DataFrame:
     """
     The results of ``runs``, a row each. ``final`` is the return of the last model.
 
-    :param outdated_too: Whether to include the rows whose arguments now resolve differently
+    A row is not ``current`` if its arguments now resolve differently. Its commit then has a mark, which the tables show.
     """
     stored = functools.cache(lambda suite: {tuple(row[key] for key in IDENTITY): row for row in store.read(suite)})
     rows = [
-        row | {"final": row["returns"][-1]}
+        row | {"final": row["returns"][-1], "current": row["arguments"] == arguments_of(run)}
         for run in runs
-        if (row := stored(run.suite).get(run.identity)) and (outdated_too or row["arguments"] == arguments_of(run))
+        if (row := stored(run.suite).get(run.identity))
     ]
-    return pd.DataFrame(rows, columns=[*IDENTITY, "commit", "cpu", "returns", "seconds", "final"])
+    rows = [row | {"commit": row["commit"] + OUTDATED * (not row["current"])} for row in rows]
+    return pd.DataFrame(rows, columns=[*IDENTITY, "commit", "cpu", "returns", "seconds", "final", "current"])
