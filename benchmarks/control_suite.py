@@ -17,6 +17,11 @@ PUBLISHED = pd.DataFrame(
 DRQ_V2 = dict(zip(PIXEL_TASKS, [626, 325, 359], strict=True))
 
 
+def share_of_simba(means: pd.Series, tasks: list[str]) -> float:
+    """The sum of the returns on ``tasks``, over SimbaV2's."""
+    return means[tasks].sum() / PUBLISHED.loc[tasks, "SimbaV2"].sum()
+
+
 def report_pixels(results: pd.DataFrame) -> None:
     groups = results.groupby(results["env"].str.removesuffix("-pixels-v0").rename("task"), sort=False)
     table = groups["final"].agg(**{"Actor-Expert, 42 x 42": summarize, "seeds": "count"})
@@ -37,7 +42,7 @@ def report(results: pd.DataFrame) -> None:
             )
             rows.append({"task": task, **PUBLISHED.loc[task].astype(str)} | ours)
         if all(task in runs for task in tasks):
-            sums = PUBLISHED.loc[tasks].sum().to_dict() | {"Actor-Expert": sum(runs[task]["final"].mean() for task in tasks)}
-            shares = {agent: f"**{total / sums['SimbaV2']:.2f}**" for agent, total in sums.items()}
+            agents = PUBLISHED.assign(**{"Actor-Expert": pd.Series({task: runs[task]["final"].mean() for task in tasks})})
+            shares = {agent: f"**{share_of_simba(means, tasks):.2f}**" for agent, means in agents.items()}
             rows.append({"task": f"**{name} set, sum over SimbaV2's**", "seeds": "", "commit": ""} | shares)
     write_table("dm_control", pd.DataFrame(rows, columns=["task", "Actor-Expert", "SimbaV2", "SAC", "seeds", "commit"]))

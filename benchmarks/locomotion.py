@@ -25,6 +25,11 @@ def score(task: str, returns: np.ndarray) -> np.ndarray:
     return (returns - random) / (td3 - random)
 
 
+def mean_score(means: pd.Series) -> float:
+    """``means`` holds a return for each task."""
+    return np.mean([score(task, means[task]) for task in LOCOMOTION])
+
+
 def report_scores(agents: dict[str, pd.DataFrame]) -> None:
     statistics = {
         "score": lambda *tasks: np.mean([np.mean(task) for task in tasks]),
@@ -44,7 +49,7 @@ def report_scores(agents: dict[str, pd.DataFrame]) -> None:
                 row[column] += f" ({low:.2f} to {high:.2f})"
         rows.append({"agent": name} | row)
     for name in ("SAC", "CrossQ"):
-        mean = np.mean([score(task, value) for task, value in PUBLISHED[name].items()])
+        mean = mean_score(PUBLISHED[name])
         rows.append({"agent": f"{name}, published for v4", **PUBLISHED[name].astype(str), "score": f"{mean:.2f}", "IQM": ""})
     write_table("locomotion_scores", pd.DataFrame(rows, columns=["agent", *LOCOMOTION, *statistics]))
 

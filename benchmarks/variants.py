@@ -1,6 +1,5 @@
 """Sets other arguments beside the defaults, on the tasks that the defaults were chosen with."""
 
-import numpy as np
 import pandas as pd
 
 from benchmarks import control_suite, locomotion
@@ -13,10 +12,9 @@ def totals(results: pd.DataFrame) -> dict[str, str]:
     """A total for each group of tasks that was run in full."""
     means, found = results.groupby("task")["final"].mean(), {}
     if set(LOCOMOTION) <= set(means.index):
-        found["MuJoCo, score"] = np.mean([locomotion.score(task, means[task]) for task in LOCOMOTION])
+        found["MuJoCo, score"] = locomotion.mean_score(means)
     if set(DM_CONTROL_TUNING) <= set(means.index):
-        published = control_suite.PUBLISHED.loc[DM_CONTROL_TUNING, "SimbaV2"]
-        found["DeepMind Control, sum over SimbaV2's"] = means[DM_CONTROL_TUNING].sum() / published.sum()
+        found["DeepMind Control, sum over SimbaV2's"] = control_suite.share_of_simba(means, DM_CONTROL_TUNING)
     return {f"**{name}**": f"**{total:.2f}**" for name, total in found.items()}
 
 
