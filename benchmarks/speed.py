@@ -16,6 +16,7 @@ OUR_SIZE = {"batch_size": 112, "policy_kwargs": {"net_arch": [128, 128]}}
 AGENTS = {
     "ActorExpert, compiled": ("sb3_actor_expert", "ActorExpert", {"compile": True}),
     "ActorExpert, eager": ("sb3_actor_expert", "ActorExpert", {"compile": False}),
+    "ActorExpert, high effort, compiled": ("sb3_actor_expert", "ActorExpert", {"compile": True, "effort": "high"}),
     "SB3 SAC": ("stable_baselines3", "SAC", {}),
     "SB3 SAC, our widths and batch": ("stable_baselines3", "SAC", OUR_SIZE),
     "SB3 TD3": ("stable_baselines3", "TD3", {}),
