@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib
+import itertools
 import os
 import resource
 import time
@@ -38,6 +39,7 @@ def measure(label: str, env: str, threads: int, device: str, seconds: float) -> 
     """Runs in a process of its own, so that memory and compile caches are this agent's alone."""
     if device == "cpu":
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # The only limit that JAX honours
+    os.environ["OMP_NUM_THREADS"] = str(threads)  # Without it, our `learn` would use one thread
     import gymnasium as gym
     import torch as th
 
@@ -97,17 +99,14 @@ def main() -> None:
 
     # Rates compare only within one run
     (store.RESULTS / f"speed_{args.name}.jsonl").unlink(missing_ok=True)
-    with empty_compile_cache() if args.cold else contextlib.nullcontext():
-        for env in args.envs:
-            for threads in args.threads:
-                for label in args.agents:
-                    row = in_new_process(measure, label, env, threads, args.device, args.seconds)
-                    if args.cold and "compiled" in label:
-                        warm = in_new_process(measure, label, env, threads, args.device, 0)
-                        row["warm_start_up_seconds"] = warm["start_up_seconds"]
-                    cell = {"agent": label, "env": env, "threads": threads}
-                    store.record(f"speed_{args.name}", cell | row, identity=tuple(cell))
-                    print(*cell.values(), row["steps_per_second"], flush=True)
+    for env, threads, label in itertools.product(args.envs, args.threads, args.agents):
+        with empty_compile_cache() if args.cold else contextlib.nullcontext():
+            row = in_new_process(measure, label, env, threads, args.device, args.seconds)
+            if args.cold and "compiled" in label:
+                row["warm_start_up_seconds"] = in_new_process(measure, label, env, threads, args.device, 0)["start_up_seconds"]
+        cell = {"agent": label, "env": env, "threads": threads}
+        store.record(f"speed_{args.name}", cell | row, identity=tuple(cell))
+        print(*cell.values(), row["steps_per_second"], flush=True)
     report(args.name)
 
 
