@@ -1,3 +1,4 @@
+from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 import torch as th
@@ -140,11 +141,13 @@ class ActorExpertPolicy(QPolicy):
         with th.no_grad():  # Ranking must not see dropout, nor move batch norm statistics
             return for_actor, self.critic.features_extractor.eval()(obs)
 
+    def exploring(self) -> AbstractContextManager[None]:
+        return leading_weights(self.actor.net)
+
     def propose_with(self, obs: PyTorchObs, shares: th.Tensor, noise: th.Tensor, project: Projection) -> th.Tensor:
-        with leading_weights(self.actor.net):
-            if getattr(self._predict, "__func__", None) is not ActorExpertPolicy._predict:  # The user has their own way to act
-                return super().propose_with(obs, shares, noise, project)
-            return self.actor.explore(self.actor.distribution(obs).sample_with(shares[None], noise[None])[0])
+        if getattr(self._predict, "__func__", None) is not ActorExpertPolicy._predict:  # The user has their own way to act
+            return super().propose_with(obs, shares, noise, project)
+        return self.actor.explore(self.actor.distribution(obs).sample_with(shares[None], noise[None])[0])
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self.actor.forward(observation, deterministic)

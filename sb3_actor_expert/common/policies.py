@@ -1,5 +1,6 @@
 import copy
 from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 import torch as th
@@ -201,6 +202,10 @@ class QPolicy(ScaledPolicy):
     def propose(self, obs: PyTorchObs, deterministic: bool, project: Projection) -> th.Tensor:
         """Scaled actions that have yet to pass the constraint. A search overrides this, to look among feasible ones."""
         return self._predict(obs, deterministic)
+
+    def exploring(self) -> AbstractContextManager[None]:
+        """The context in which the actions of training are chosen."""
+        return nullcontext()
 
     def propose_with(self, obs: PyTorchObs, shares: th.Tensor, noise: th.Tensor, project: Projection) -> th.Tensor:
         """Exploratory proposals. A policy may take its random numbers from those of :class:`HeldDraws`."""

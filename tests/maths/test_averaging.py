@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch as th
 
+from sb3_actor_expert import ActorExpert
 from sb3_actor_expert.common.networks import HiddenLayerExtractor
 from tests.helpers import small
 
@@ -28,6 +29,18 @@ def test_the_actor_is_the_average_of_weights_that_train_as_without_it():
     np.testing.assert_allclose(actor_weights(model), average, atol=1e-4)
     np.testing.assert_allclose(model.replay_buffer.actions, plain.replay_buffer.actions, atol=1e-4)
     np.testing.assert_allclose(model.critic.parameters_to_vector(), plain.critic.parameters_to_vector(), atol=1e-4)
+
+
+def test_rollouts_through_an_overridden_predict_are_free_of_the_average():
+    class Overriding(ActorExpert):
+        def predict(self, *args, **kwargs):
+            return super().predict(*args, **kwargs)
+
+    def actions(averaging):
+        model = small(Overriding, averaging=averaging, uniform_steps=0, learning_rate=0.05, policy_kwargs=SGD)
+        return model.learn(30).replay_buffer.actions
+
+    np.testing.assert_allclose(actions(averaging=2), actions(averaging=0), atol=1e-4)
 
 
 def test_a_rate_of_zero_holds_the_average_still():

@@ -28,7 +28,8 @@ N_CONSTRAINT_TRIALS = 64
 def explore(
     policy: QPolicy, obs: PyTorchObs, raw_obs: PyTorchObs | None, shares: th.Tensor, noise: th.Tensor
 ) -> dict[str, th.Tensor]:
-    return {"actions": policy.propose_with(obs, shares, noise, policy.projection(obs if raw_obs is None else raw_obs))}
+    with policy.exploring():
+        return {"actions": policy.propose_with(obs, shares, noise, policy.projection(obs if raw_obs is None else raw_obs))}
 
 
 class Exploration(Execution):
@@ -135,7 +136,8 @@ class Exploration(Execution):
     def _policy_actions(self) -> np.ndarray:
         if self._predict_is_overridden():
             assert self._last_obs is not None
-            return self.policy.scale_action(self.predict(self._last_obs, deterministic=False)[0])
+            with self.policy.exploring():
+                return self.policy.scale_action(self.predict(self._last_obs, deterministic=False)[0])
         if self._queued_actions is not None and self._queued_actions[0] is self._last_obs:
             _, scaled, arrival = self._queued_actions
             arrival.synchronize()
