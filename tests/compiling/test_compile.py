@@ -44,7 +44,7 @@ def uncompiled_graphs(monkeypatch):
 
 
 def test_compiled_equals_eager():
-    # With a few seeds, rounding tips one of the Actor's comparisons, and the runs part
+    # With some seeds, such as 0, rounding tips a tie in `share_a_peak`, and the runs part
     kwargs = {"learning_rate": lambda remaining: 1e-2 * remaining, "qf_learning_rate": 3e-3, "seed": 1}
     compiled = make(compile=True, **kwargs).learn(25)
     assert compiled._executor.compiled == {"apply_update", "explore"}
