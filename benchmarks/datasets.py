@@ -11,7 +11,7 @@ import numpy as np
 import torch as th
 
 from benchmarks import store
-from benchmarks.locomotion import PUBLISHED
+from benchmarks.locomotion import TD3_AT_1M
 from benchmarks.tasks import mean_return
 from sb3_actor_expert import ActorExpert
 from sb3_actor_expert.common.data.validation import KEYS
@@ -55,7 +55,7 @@ def train_halfway(env: str) -> list[Any]:
         if model.num_timesteps % SNAPSHOT_INTERVAL:
             return True
         snapshots.append(copy.deepcopy(model.policy))
-        return mean_return(acting(model, False), gym.make(env), 3) < PUBLISHED.loc[env, "TD3 at 1M"] / 2
+        return mean_return(acting(model, False), gym.make(env), 3) < TD3_AT_1M[env] / 2
 
     model.learn(N_ROWS, goes_on)
     return snapshots
