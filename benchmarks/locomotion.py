@@ -62,9 +62,9 @@ def draw_runs(suite: str, agents: dict[str, pd.DataFrame], mark: pd.Series) -> N
     draw_panels(suite, runs, [task for task in LOCOMOTION if task in set(runs["env"])], "thousands of steps", mark)
 
 
-def report(suite: str, ours: pd.DataFrame, sac: pd.DataFrame | None = None) -> None:
-    agents = {"Actor-Expert": ours} | ({"SB3 SAC": sac} if sac is not None and len(sac) else {})
-    steps = ours["steps"].max()
+def report(suite: str, agents: dict[str, pd.DataFrame]) -> None:
+    agents = {name: results for name, results in agents.items() if len(results)}
+    steps = max(results["steps"].max() for results in agents.values())
     published = pd.DataFrame(PUBLISHED[steps], index=LOCOMOTION)
     report_scores(suite, agents, published)
     draw_runs(suite, agents, published["SAC"].rename(f"SAC at {steps:,} steps, published for v4"))

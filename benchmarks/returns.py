@@ -55,9 +55,9 @@ def main() -> None:
                 variants.report(name, results.pop(name), defaults)
         results["locomotion"] = pd.concat([ours, sac])
         if len(ours):
-            locomotion.report("locomotion", ours, sac)
+            locomotion.report("locomotion", {"Actor-Expert": ours, "SB3 SAC": sac})
         if len(results["long"]):
-            locomotion.report("long", results["long"])
+            locomotion.report("long", {"Actor-Expert": results["long"]})
         if len(results["dm_control"]):
             control_suite.report(results.pop("dm_control"))
         if len(results["pixels"]):
